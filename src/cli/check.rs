@@ -1,0 +1,49 @@
+//! `check`: hardware health in node-problem-detector's plugin protocol.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::{
+    Answer,
+    flags::{ConfigFlag, HardwareFlags, HostFlag},
+    output,
+};
+use crate::{
+    agent::observe,
+    model::{condition::Status, text},
+};
+
+/// Where node-problem-detector cuts a message, less the line feed.
+const MAX_LINE: usize = 79;
+
+/// Hardware health for node-problem-detector: exit 0 healthy, 1 problem, 2 unknown
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    host: HostFlag,
+    #[command(flatten)]
+    hardware: HardwareFlags,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<Answer> {
+        let outcome = self.judge().await;
+        let line = outcome.as_ref().map_or_else(ToString::to_string, |(_, line)| line.clone());
+        output::print(|out| writeln!(out, "{}", text::shorten(&output::plain(line), MAX_LINE)))?;
+        Ok(outcome?.0)
+    }
+
+    async fn judge(&self) -> Result<(Answer, String)> {
+        let (config, node) = (self.config.read()?, observe::fresh_node());
+        let hardware = self.hardware.sensor(&self.host, false)?.look(&config, &node).await;
+        let (status, reason, message) = observe::decide(&config, &hardware, &node, None).health.verdict();
+        Ok(match status {
+            Status::False => (Answer::Yes, message),
+            Status::True => (Answer::No, format!("{reason}: {message}")),
+            Status::Unknown => (Answer::Unknown, format!("{reason}: {message}")),
+        })
+    }
+}

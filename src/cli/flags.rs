@@ -1,0 +1,136 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use crate::{
+    agent::observe::Sensor,
+    cluster::{Cluster, ClusterError},
+    config::Config,
+    host::Host,
+    input::{self, InputError},
+    model::{image::Providers, label},
+    pull,
+};
+
+pub fn node_name(name: &str) -> Result<String, String> {
+    label::is_domain(name).then(|| name.to_owned()).ok_or_else(|| "a node's name is a lowercase DNS name".into())
+}
+
+#[derive(Args)]
+pub struct ConfigFlag {
+    /// The config [default: no pools, and every default]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl ConfigFlag {
+    pub fn read(&self) -> Result<Config, InputError> {
+        self.config.as_deref().map_or_else(|| Ok(Config::default()), input::config::read)
+    }
+
+    /// For a fault that shows only once the config meets a node.
+    pub fn error(&self, cause: &str) -> InputError {
+        InputError::new(self.config.clone().unwrap_or_default().display(), cause)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ClusterFlags {
+    pub async fn connect(&self) -> Result<Cluster, ClusterError> {
+        Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Host")]
+pub struct HostFlag {
+    /// Where the host's files are seen [default: /]
+    #[arg(long, value_name = "DIR", env = "GPU_NODE_AGENT_HOST_ROOT")]
+    host_root: Option<PathBuf>,
+}
+
+impl HostFlag {
+    pub fn host(&self) -> Result<Host> {
+        let root = self.host_root.clone().unwrap_or_else(|| "/".into());
+        ensure!(root.is_dir(), "--host-root {}: no such folder", root.display());
+        Ok(Host::new(root.canonicalize()?))
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.host_root.is_some()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Host")]
+pub struct HardwareFlags {
+    /// NVML's library [default: found on the host]
+    #[arg(long, value_name = "FILE")]
+    nvml_library: Option<PathBuf>,
+    /// Use this instead of probing: the output of `probe -o json` or of `nvidia-smi -q -x`
+    #[arg(long, value_name = "FILE")]
+    hardware: Option<PathBuf>,
+}
+
+impl HardwareFlags {
+    /// A file stands for this host in the daemon, and wherever a host is named beside it.
+    pub fn sensor(&self, host: &HostFlag, is_daemon: bool) -> Result<Sensor> {
+        if let Some(library) = self.nvml_library.as_ref().filter(|library| !library.exists()) {
+            tracing::warn!("--nvml-library {}: no such file, so the driver counts as missing", library.display());
+        }
+        Ok(Sensor::new(host.host()?, self.nvml_library.clone(), self.hardware.clone(), is_daemon || host.is_given())?)
+    }
+
+    pub fn are_given(&self) -> bool {
+        self.nvml_library.is_some() || self.hardware.is_some()
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Images")]
+pub struct RuntimeFlag {
+    /// The container runtime's socket [default: found on the host]
+    #[arg(long, value_name = "SOCKET")]
+    pub runtime_endpoint: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Images")]
+pub struct PullFlags {
+    #[command(flatten)]
+    runtime: RuntimeFlag,
+    /// A folder with one folder for each mounted pull secret
+    #[arg(long, value_name = "DIR", env = "GPU_NODE_AGENT_PULL_SECRETS")]
+    pull_secrets: Option<PathBuf>,
+    /// The host's CredentialProviderConfig [default: the kubelet's]
+    #[arg(long, value_name = "FILE", requires = "image_credential_provider_bin_dir")]
+    image_credential_provider_config: Option<PathBuf>,
+    /// The host's folder of credential provider plugins [default: the kubelet's]
+    #[arg(long, value_name = "DIR", requires = "image_credential_provider_config")]
+    image_credential_provider_bin_dir: Option<PathBuf>,
+}
+
+impl PullFlags {
+    pub fn options(&self, host: Host) -> pull::Options {
+        let paths = self.image_credential_provider_config.clone().zip(self.image_credential_provider_bin_dir.clone());
+        pull::Options {
+            host,
+            endpoint: self.runtime.runtime_endpoint.clone(),
+            secrets: self.pull_secrets.clone(),
+            providers: paths.map(|(config, bin_dir)| Providers { config, bin_dir, ..Providers::default() }),
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! `match`: which workloads fit which nodes, and why not.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::{self, Write},
+    path::PathBuf,
+    rc::Rc,
+};
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::{
+    Answer,
+    flags::{ClusterFlags, ConfigFlag},
+    output::{BAD, GOOD, HEADING, Lazy, Out, OutputFlag, QUIET, WARY, paint, plain},
+    render,
+};
+use crate::{
+    cluster::Cluster,
+    input::{
+        self,
+        workload::{self, Admission, Manifests},
+    },
+    model::{node::Node, pod::Pod, text},
+    placement::{
+        self, Usage, advice,
+        explain::{Explainer, Explanation},
+        score::{self, Score},
+    },
+};
+
+/// How many groups of nodes that fail alike a table shows for each workload.
+const GROUPS_SHOWN: usize = 8;
+
+/// Say which of these workloads fit which nodes, as kube-scheduler would, and why not
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  gpu-node-agent match vllm.yaml
+  gpu-node-agent match manifests/ --node nodes.json
+  helm template ./chart | gpu-node-agent match -")]
+pub struct Args {
+    /// Manifests, folders of them, or - for standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Saved Nodes: one, a List or several documents [default: the cluster's]
+    #[arg(long, value_name = "FILE")]
+    node: Vec<PathBuf>,
+    /// Assume the API server's ExtendedResourceToleration plugin, as GKE and EKS have it
+    #[arg(long)]
+    extended_resource_toleration: bool,
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    output: OutputFlag,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pairing<'a> {
+    workload: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<&'a str>,
+    node: &'a str,
+    fits: bool,
+    reasons: Vec<String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    not_checked: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<Score>,
+    /// Beside the pods that run there now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fits_now: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Data<R, A> {
+    results: R,
+    advice: A,
+}
+
+struct Matcher<'a> {
+    nodes: &'a [Node],
+    explainer: Explainer<'a>,
+    /// By node, where there is a cluster to ask.
+    usage: Option<HashMap<String, Usage>>,
+}
+
+/// One workload on one node.
+struct Outcome<'a> {
+    node: &'a Node,
+    reasons: Vec<Rc<Explanation>>,
+    score: Option<Score>,
+    fits_now: Option<bool>,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<Answer> {
+        let tolerates = self.config.read()?.extended_resource_toleration || self.extended_resource_toleration;
+        let (mut manifests, mut admission) = (Manifests::default(), Admission::offline(tolerates));
+        self.files.iter().try_for_each(|path| manifests.add_path(path))?;
+        manifests.require_workload()?;
+        let cluster = if self.node.is_empty() { Some(self.cluster.connect().await?) } else { None };
+        let nodes = match &cluster {
+            Some(cluster) => cluster.nodes().await?,
+            None => input::nodes::read(&self.node)?,
+        };
+        ensure!(!nodes.is_empty(), "the cluster has no nodes");
+        if let Some(cluster) = cluster.as_ref().filter(|_| manifests.names_runtime_class())
+            && let Ok(classes) = cluster.runtime_classes().await.inspect_err(|error| tracing::warn!("{error}"))
+        {
+            admission = admission.with_runtime_classes(&classes)?;
+        }
+        let pods = manifests.pods(&admission)?;
+
+        let mut general = advice::idle_nodes(&pods, &nodes);
+        let usage = match &cluster {
+            Some(cluster) => running(cluster, &nodes, &mut general).await,
+            None => None,
+        };
+        let matcher = Matcher { nodes: &nodes, explainer: Explainer::new(&nodes), usage };
+        let own_advice = |pod: &Pod| {
+            matcher.advice(pod).into_iter().map(|line| format!("{}: {line}", pod.workload)).collect::<Vec<_>>()
+        };
+        let data = Data {
+            results: Lazy(|| pods.iter().flat_map(|pod| matcher.pairings(pod))),
+            advice: Lazy(|| pods.iter().flat_map(own_advice).chain(general.iter().cloned())),
+        };
+        self.output.show(&data, |out| {
+            for (index, pod) in pods.iter().enumerate() {
+                out.write_all(if index == 0 { b"" } else { b"\n" })?;
+                matcher.table(out, pod)?;
+            }
+            render::section(out, "Advice", general.iter().map(plain).collect())
+        })?;
+        Ok(pods.iter().all(|pod| nodes.iter().any(|node| placement::fits(pod, node))).into())
+    }
+}
+
+/// What the running pods use. Those whose labels no longer hold go into `advice`.
+async fn running(cluster: &Cluster, nodes: &[Node], advice: &mut Vec<String>) -> Option<HashMap<String, Usage>> {
+    let by_name: HashMap<&str, &Node> = nodes.iter().map(|node| (node.name.as_str(), node)).collect();
+    let mut usage: HashMap<String, Usage> = HashMap::new();
+    let listed = cluster.pods(None, |object| {
+        let running = workload::running_pod(object).inspect_err(|error| tracing::warn!("{error}")).ok()?;
+        usage.entry(running.node.clone()).or_default().add(&running.pod);
+        advice::outdated(&running, by_name.get(running.node.as_str())?)
+    });
+    let outdated = listed.await.inspect_err(|error| tracing::warn!("running pods were not checked: {error}")).ok()?;
+    advice.extend(outdated.into_iter().flatten());
+    Some(usage)
+}
+
+impl<'a> Matcher<'a> {
+    fn outcomes(&self, pod: &'a Pod) -> Vec<Outcome<'a>> {
+        let (mut explained, idle) = (HashMap::new(), Usage::default());
+        let judge = |node: &'a Node| {
+            let explain = |rejection| {
+                Rc::clone(explained.entry(rejection).or_insert_with_key(|it| Rc::new(self.explainer.explain(pod, it))))
+            };
+            let reasons: Vec<_> = placement::rejections(pod, node).into_iter().map(explain).collect();
+            let usage = self.usage.as_ref().map(|usage| usage.get(&node.name).unwrap_or(&idle));
+            let fits_now = usage.map(|usage| reasons.is_empty() && placement::shortfalls(pod, node, usage).is_empty());
+            Outcome { node, reasons, score: None, fits_now }
+        };
+        let mut outcomes: Vec<Outcome> = self.nodes.iter().map(judge).collect();
+        let mut fitting: Vec<&mut Outcome> = outcomes.iter_mut().filter(|outcome| outcome.reasons.is_empty()).collect();
+        let scores = score::scores(pod, &fitting.iter().map(|outcome| outcome.node).collect::<Vec<_>>());
+        fitting.iter_mut().zip(scores).for_each(|(outcome, score)| outcome.score = Some(score));
+        outcomes
+    }
+
+    fn pairings(&self, pod: &'a Pod) -> impl Iterator<Item = Pairing<'a>> {
+        self.outcomes(pod).into_iter().map(|Outcome { node, reasons, score, fits_now }| Pairing {
+            workload: &pod.workload,
+            namespace: pod.namespace.as_deref(),
+            node: &node.name,
+            fits: reasons.is_empty(),
+            reasons: reasons.iter().map(|reason| reason.line(&node.name)).collect(),
+            not_checked: &pod.unchecked,
+            score,
+            fits_now,
+        })
+    }
+
+    fn advice(&self, pod: &Pod) -> Vec<String> {
+        advice::for_workload(pod, self.nodes)
+    }
+
+    fn table(&self, out: Out, pod: &'a Pod) -> io::Result<()> {
+        let outcomes = self.outcomes(pod);
+        let (mut fitting, failing): (Vec<&Outcome>, Vec<&Outcome>) =
+            outcomes.iter().partition(|it| it.reasons.is_empty());
+        let all = text::count(self.nodes.len(), "node");
+        let verdict = if fitting.is_empty() {
+            paint(BAD, format!("fits 0 of {all}"))
+        } else {
+            paint(GOOD, format!("fits {} of {all}", fitting.len()))
+        };
+        writeln!(out, "{}  {verdict}", paint(HEADING, &pod.workload))?;
+
+        let total = |outcome: &Outcome| outcome.score.map_or(0, |score| score.total);
+        fitting.sort_by_key(|outcome| std::cmp::Reverse(total(outcome)));
+        let ranks: Vec<&[&Outcome]> = fitting.chunk_by(|a, b| total(a) == total(b)).collect();
+        for rank in ranks.iter().take(GROUPS_SHOWN) {
+            let score = if ranks.len() > 1 { format!(" (score {})", total(rank[0])) } else { String::new() };
+            writeln!(out, "  {} {}{score}", paint(GOOD, "yes"), names(rank))?;
+        }
+        let full: Vec<&Outcome> = fitting.iter().copied().filter(|outcome| outcome.fits_now == Some(false)).collect();
+        if !full.is_empty() {
+            writeln!(out, "  {} beside the running pods there is no room on {}", paint(WARY, "now"), names(&full))?;
+        }
+
+        let mut groups: BTreeMap<Vec<&str>, Vec<&Outcome>> = BTreeMap::new();
+        for outcome in failing {
+            groups
+                .entry(outcome.reasons.iter().map(|reason| reason.problem.as_str()).collect())
+                .or_default()
+                .push(outcome);
+        }
+        let mut groups: Vec<Vec<&Outcome>> = groups.into_values().collect();
+        groups.sort_by_key(|group| (group[0].reasons.len(), std::cmp::Reverse(group.len())));
+        for group in groups.iter().take(GROUPS_SHOWN) {
+            writeln!(out, "  {}  {}", paint(BAD, "no"), names(group))?;
+            for reason in &group[0].reasons {
+                let fix = reason.fix((group.len() == 1).then_some(&group[0].node.name));
+                writeln!(out, "      {}\n        {}", reason.problem, paint(QUIET, format!("fix: {fix}")))?;
+            }
+        }
+        if let hidden @ 1.. = groups.iter().skip(GROUPS_SHOWN).map(Vec::len).sum::<usize>() {
+            writeln!(out, "  {}  {hidden} more, for other reasons; -o json lists them", paint(BAD, "no"))?;
+        }
+        pod.unchecked.iter().try_for_each(|what| writeln!(out, "  {}", paint(WARY, format!("not checked: {what}"))))?;
+        self.advice(pod).iter().try_for_each(|line| writeln!(out, "  {}", paint(WARY, format!("advice: {line}"))))
+    }
+}
+
+fn names(outcomes: &[&Outcome]) -> String {
+    text::some_of(&outcomes.iter().map(|outcome| &outcome.node.name).collect::<Vec<_>>(), 4, ", ")
+}

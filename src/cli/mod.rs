@@ -1,0 +1,159 @@
+//! The command line: one file a command.
+
+mod acknowledge;
+mod check;
+mod cleanup;
+mod flags;
+mod matching;
+mod output;
+mod plan;
+mod probe;
+mod pull;
+mod render;
+mod run;
+mod status;
+
+use std::{io::Write, path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::Level;
+
+use crate::{
+    config::Config,
+    hardware,
+    model::{names::AGENT, text},
+    telemetry::logs::{self, Style},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  gpu-node-agent plan                                What would this machine become?
+  gpu-node-agent plan --all --config config.yaml     What would this config do to the fleet?
+  helm template ./chart | gpu-node-agent match -     Which nodes would these workloads fit?
+  gpu-node-agent status                              Which nodes are ready, and what holds up the rest?
+
+Exit codes: 0 yes, 1 no, 2 bad input or usage.";
+
+/// Takes a fresh GPU machine to "ready for its workloads", and keeps that claim true.
+#[derive(Parser)]
+#[command(name = AGENT, version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// error, warn, info or debug [default: info for run, warn otherwise]
+    #[arg(long, global = true, value_name = "LEVEL", help_heading = "Logs")]
+    log_level: Option<Level>,
+    #[arg(long, global = true, value_name = "FORMAT", value_parser = ["text", "json"], default_value = "text", help_heading = "Logs")]
+    log_format: String,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Plan(plan::Args),
+    Run(run::Args),
+    Probe(probe::Args),
+    Match(matching::Args),
+    Pull(pull::Args),
+    Check(check::Args),
+    Status(status::Args),
+    Acknowledge(acknowledge::Args),
+    Cleanup(cleanup::Args),
+    /// Print the config's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    #[command(name = hardware::CHILD_COMMAND, hide = true)]
+    AskNvml {
+        library: PathBuf,
+    },
+}
+
+/// A command's answer, which is its exit code.
+#[derive(Clone, Copy)]
+enum Answer {
+    Yes = 0,
+    No = 1,
+    Unknown = 2,
+}
+
+impl From<bool> for Answer {
+    fn from(is_yes: bool) -> Self {
+        if is_yes { Self::Yes } else { Self::No }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let is_daemon = matches!(cli.command, Command::Run(_));
+    let style = match (cli.log_format.as_str(), is_daemon) {
+        ("json", _) => Style::Json,
+        (_, true) => Style::Text,
+        (_, false) => Style::Brief,
+    };
+    logs::init(style, cli.log_level.unwrap_or(if is_daemon { Level::INFO } else { Level::WARN }));
+    let answer = execute(cli.command).unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stderr(), "error: {}", text::causes(&*error));
+        Answer::Unknown
+    });
+    ExitCode::from(answer as u8)
+}
+
+fn execute(command: Command) -> anyhow::Result<Answer> {
+    let printed = |text: &str| output::print(|out| writeln!(out, "{}", text.trim_end())).map(|()| Answer::Yes);
+    match command {
+        Command::Plan(args) => block_on(args.run()),
+        Command::Run(args) => block_on(args.run()),
+        Command::Probe(args) => block_on(args.run()),
+        Command::Match(args) => block_on(args.run()),
+        Command::Pull(args) => block_on(args.run()),
+        Command::Check(args) => block_on(args.run()),
+        Command::Status(args) => block_on(args.run()),
+        Command::Acknowledge(args) => block_on(args.run()),
+        Command::Cleanup(args) => block_on(args.run()),
+        Command::Schema => printed(&serde_json::to_string_pretty(&Config::schema())?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), AGENT, &mut script);
+            printed(&String::from_utf8(script)?)
+        }
+        Command::AskNvml { library } => {
+            printed(&format!("\n{}", serde_json::to_string(&hardware::nvml::ask(&library))?))
+        }
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Answer>>) -> anyhow::Result<Answer> {
+    // rustls deprecates ring for lacking post-quantum key exchange. It builds with a C compiler alone, and starts at once.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // Workers carry downloads, TLS included. The command itself runs on this thread.
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let answer = runtime.block_on(command);
+    // Nothing waits for a thread that is stuck in the kernel.
+    runtime.shutdown_background();
+    answer
+}
+
+/// Fires at the first SIGTERM or SIGINT. A second one ends the process at once.
+fn stop_signal() -> std::io::Result<tokio_util::sync::CancellationToken> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = tokio_util::sync::CancellationToken::new();
+    let fired = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            if fired.is_cancelled() {
+                std::process::exit(Answer::No as i32);
+            }
+            fired.cancel();
+        }
+    });
+    Ok(stop)
+}

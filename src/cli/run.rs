@@ -1,0 +1,114 @@
+//! `run`: the daemon.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use backon::{ExponentialBuilder, Retryable};
+
+use super::{
+    Answer,
+    flags::{self, ClusterFlags, ConfigFlag, HardwareFlags, HostFlag, PullFlags},
+    stop_signal,
+};
+use crate::{
+    agent::{Agent, AgentError, Mode, undo::undo},
+    cluster::Cluster,
+    pull::{Puller, pins},
+    telemetry::{self, Metrics, Vitals},
+};
+
+/// Label, taint, pull and report for one node, until stopped
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  gpu-node-agent run --node-name gpu-7 --config config.yaml --once
+  gpu-node-agent run --node-name gpu-7 --dry-run")]
+pub struct Args {
+    /// This machine's Node
+    #[arg(long, value_name = "NAME", env = "NODE_NAME", value_parser = flags::node_name)]
+    node_name: String,
+    #[command(flatten)]
+    config: ConfigFlag,
+    /// Converge and exit: 0 if the node is ready, 1 if not
+    #[arg(long)]
+    once: bool,
+    /// Log what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Remove all that the agent put on the node, and then idle: the first step of an uninstall
+    #[arg(long, conflicts_with_all = ["once", "dry_run"])]
+    cleanup: bool,
+    /// Serve /healthz, /readyz and /metrics here [default: nowhere]
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = address)]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    host: HostFlag,
+    #[command(flatten)]
+    hardware: HardwareFlags,
+    #[command(flatten)]
+    pull: PullFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+/// An IPv6 address may come without brackets, as a pod's own does.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let parse =
+        |(ip, port): (&str, &str)| Some(SocketAddr::new(ip.trim_matches(['[', ']']).parse().ok()?, port.parse().ok()?));
+    text.rsplit_once(':').and_then(parse).ok_or_else(|| "write an IP address and a port, such as 0.0.0.0:20259".into())
+}
+
+impl Args {
+    pub async fn run(self) -> Result<Answer> {
+        let stop = stop_signal()?;
+        let config = match self.config.read() {
+            Err(error) if self.once => return Err(error.into()),
+            config => config.map_err(|error| error.to_string()),
+        };
+        let sensor = self.hardware.sensor(&self.host, true)?;
+        let (metrics, vitals) = (Arc::new(Metrics::new()), Vitals::default());
+        let puller = Arc::new(Puller::new(self.pull.options(self.host.host()?), metrics.clone()));
+        if let Some(address) = self.listen {
+            let listener =
+                tokio::net::TcpListener::bind(address).await.with_context(|| format!("--listen {address}"))?;
+            tokio::spawn(telemetry::serve(listener, vitals.clone(), metrics.clone()));
+        }
+        let cluster = self.cluster.connect().await?;
+        tracing::info!(node = %self.node_name, version = env!("CARGO_PKG_VERSION"), "starting");
+        if self.cleanup {
+            let has_runtime = config.as_ref().is_ok_and(|config| config.wants_images() && config.pull.enabled());
+            stop.run_until_cancelled(clean_and_idle(&cluster, &self.node_name, &puller, has_runtime, &vitals)).await;
+            return Ok(Answer::Yes);
+        }
+
+        let mode = Mode { once: self.once, dry_run: self.dry_run };
+        let agent = Agent { cluster, node_name: self.node_name, config, sensor, puller, metrics, vitals, mode };
+        match agent.run(stop).await {
+            Ok(None) => Ok((!self.once).into()),
+            Ok(Some(plan)) => {
+                let summary = plan.summary();
+                tracing::info!("{} is {}: {}", summary.kind, summary.status, summary.message);
+                Ok(plan.is_ready().into())
+            }
+            Err(AgentError::Config(cause)) => Err(self.config.error(&cause).into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+/// Ready only once everything is off, so that a finished rollout means a clean fleet.
+async fn clean_and_idle(cluster: &Cluster, name: &str, puller: &Puller, needs_runtime: bool, vitals: &Vitals) {
+    let clean = async || {
+        let cleaned = undo(cluster, cluster.node(name).await?).await?;
+        cleaned.warning.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let pins = match puller.connect(true).await {
+            Err(_) if !needs_runtime => 0,
+            runtime => pins::release_all(&runtime?).await?,
+        };
+        tracing::info!(labels_and_taints = cleaned.changes.len(), pins, "removed; the chart can be uninstalled");
+        anyhow::Ok(())
+    };
+    let backoff = ExponentialBuilder::new().with_max_delay(Duration::from_secs(30)).without_max_times().with_jitter();
+    let _ = clean.retry(backoff).notify(|error, _| tracing::warn!("{error}")).await;
+    vitals.set_unready(None);
+    std::future::pending().await
+}

@@ -1,0 +1,43 @@
+//! Events on the Node, as `kubectl describe node` shows them.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{self, EventType, Recorder, Reporter};
+
+use super::{Cluster, ClusterError, request};
+use crate::model::{condition::Event, names::AGENT, text};
+
+/// The API server's limit.
+const MAX_NOTE: usize = 1024;
+
+pub struct Publisher {
+    recorder: Recorder,
+    node: ObjectReference,
+}
+
+impl Cluster {
+    pub fn publisher(&self, name: &str) -> Publisher {
+        let reporter = Reporter { controller: AGENT.into(), instance: Some(text::shorten(name, 128)) };
+        // `kubectl describe node` looks for Events whose UID is the node's name, as the kubelet writes them.
+        let (kind, name) = (Some("Node".into()), Some(name.to_owned()));
+        let node = ObjectReference { kind, uid: name.clone(), name, ..ObjectReference::default() };
+        Publisher { recorder: Recorder::new(self.client.clone(), reporter), node }
+    }
+}
+
+impl Publisher {
+    pub async fn publish(&self, event: &Event) -> Result<(), ClusterError> {
+        // The recorder folds Events of one reason and action into a series, and keeps only the first note.
+        let mut hasher = DefaultHasher::new();
+        event.message.hash(&mut hasher);
+        let event = events::Event {
+            type_: if event.warning { EventType::Warning } else { EventType::Normal },
+            reason: event.reason.clone(),
+            note: Some(text::shorten(&text::printable(&event.message), MAX_NOTE)),
+            action: format!("Report{:08x}", hasher.finish() as u32),
+            secondary: None,
+        };
+        request("publish an Event", self.recorder.publish(&event, &self.node)).await
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads and writes one Node. Every write is guarded by the `resourceVersion` that it was decided from.
+
+use std::borrow::Cow;
+
+use kube::{
+    Api,
+    api::{ObjectMeta, Patch, PatchParams},
+    core::ClusterResourceScope,
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Cluster, ClusterError, request};
+use crate::model::{
+    condition::Condition,
+    names::{AGENT, annotation, condition},
+    node::{ApiTaint, Node},
+};
+
+/// A Node without the image list and managed fields that make up most of its bytes.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Node")]
+pub(super) struct Slim {
+    meta: ObjectMeta,
+    pub node: Node,
+}
+
+impl From<Node> for Slim {
+    fn from(node: Node) -> Self {
+        let (name, resource_version) = (Some(node.name.clone()), Some(node.resource_version.clone()));
+        Self { meta: ObjectMeta { name, resource_version, ..ObjectMeta::default() }, node }
+    }
+}
+
+impl kube::Resource for Slim {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        "Node".into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        "".into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        "v1".into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        "nodes".into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+fn as_agent() -> PatchParams {
+    PatchParams { field_manager: Some(AGENT.into()), ..PatchParams::default() }
+}
+
+impl Cluster {
+    pub(super) fn node_api(&self) -> Api<Slim> {
+        Api::all(self.client.clone())
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Node, ClusterError> {
+        Ok(request("read the Node", self.node_api().get(name)).await?.node)
+    }
+
+    /// Labels, taints and the agent's annotations, in one patch. Returns the Node as written.
+    pub async fn write_metadata(&self, before: &Node, after: &Node) -> Result<Node, ClusterError> {
+        let keys = before.labels.keys().chain(after.labels.keys()).filter(|key| before.label(key) != after.label(key));
+        let labels: Map<String, Value> = keys.map(|key| (key.clone(), json!(after.label(key)))).collect();
+        let annotations = json!({annotation::STATE: after.state, annotation::ACKNOWLEDGE: after.acknowledge});
+        let mut patch = json!({
+            "metadata": {"resourceVersion": before.resource_version, "labels": labels, "annotations": annotations}
+        });
+        if before.taints != after.taints {
+            let taints = after.taints.iter().map(|taint| ApiTaint {
+                key: taint.key.clone(),
+                value: taint.value.clone(),
+                effect: taint.effect,
+                time_added: before.taint_times.get(taint).cloned(),
+            });
+            patch["spec"] = json!({"taints": taints.collect::<Vec<_>>()});
+        }
+        let (api, params, patch) = (self.node_api(), as_agent(), Patch::Merge(patch));
+        Ok(request("write the Node", api.patch(&before.name, &params, &patch)).await?.node)
+    }
+
+    /// Merged by type, so that other conditions stay. Those of the agent's that are not given are deleted.
+    pub async fn write_conditions(&self, before: &Node, conditions: &[Condition]) -> Result<Node, ClusterError> {
+        let entry = |kind: &str| match conditions.iter().find(|condition| condition.kind == kind) {
+            Some(condition) => json!(condition),
+            None => json!({"type": kind, "$patch": "delete"}),
+        };
+        let patch = Patch::Strategic(json!({
+            "metadata": {"resourceVersion": before.resource_version},
+            "status": {"conditions": condition::ALL.map(entry)},
+        }));
+        let (api, params) = (self.node_api(), as_agent());
+        Ok(request("write the Node's conditions", api.patch_status(&before.name, &params, &patch)).await?.node)
+    }
+}

@@ -1,0 +1,57 @@
+//! The config as plain data. `input::config` reads it from a file.
+
+mod pool;
+mod pull;
+mod settings;
+mod values;
+
+use std::collections::BTreeSet;
+
+pub use pool::{ImageEntry, Pool, WorkloadEntry};
+pub use pull::{Prefetch, PullSettings, Thresholds};
+use schemars::JsonSchema;
+use serde::Deserialize;
+pub use settings::{Gate, Health, MigStrategy, Role, Settings, Worker, XidOverride};
+pub use values::{Amount, Share, Span, TaintChoice, Timeout};
+
+use crate::model::scalar::or_default;
+
+settings::with_settings! {
+    /// Configuration of gpu-node-agent. Every key is optional.
+    pub struct Config {
+        /// A node belongs to every pool that selects it.
+        #[serde(default, deserialize_with = "or_default")]
+        pub pools: Vec<Pool>,
+        /// Pull the images of labelled workloads in the cluster ahead of need.
+        #[serde(default, deserialize_with = "or_default")]
+        pub prefetch: Prefetch,
+        /// Assume that the API server's ExtendedResourceToleration admission plugin is on.
+        #[serde(default)]
+        pub extended_resource_toleration: bool,
+    }
+}
+
+impl Config {
+    /// In draft 7, which Helm and editors read.
+    pub fn schema() -> schemars::Schema {
+        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>()
+    }
+
+    /// The rules that span several keys. An error starts with the place.
+    pub fn check(&self) -> Result<(), String> {
+        let mut names = BTreeSet::new();
+        for (index, pool) in self.pools.iter().enumerate() {
+            if !names.insert(&pool.name) {
+                return Err(format!("pools[{index}].name: two pools are named {:?}", pool.name));
+            }
+            pool.check(&self.settings()).map_err(|cause| format!("pools[{index}] ({}): {cause}", pool.name))?;
+        }
+        Ok(())
+    }
+
+    /// Whether any node could be asked to pull something.
+    pub fn wants_images(&self) -> bool {
+        !self.prefetch.namespaces.is_empty()
+            || self.pools.iter().any(|pool| !pool.images.is_empty() || !pool.pods.is_empty())
+    }
+}

@@ -1,0 +1,187 @@
+//! A pool: which nodes, and what they are for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    str::FromStr,
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Settings,
+    settings::with_settings,
+    values::{Key, TaintEntry, Value, written_as_text_or},
+};
+use crate::model::{
+    image::{ImageSource, Need},
+    names::{AGENT_PREFIX, label},
+    pod::Pod,
+    scalar::or_default,
+    selector::{Requirement, Selector},
+    taint::Taint,
+};
+
+with_settings! {
+    pub struct Pool {
+        pub name: String,
+        /// `kubectl -l` syntax, with > and <. Default: any node with an accelerator.
+        pub selector: Option<Selector>,
+        /// Fewer accelerators than this is a fault.
+        pub accelerators: Option<usize>,
+        #[serde(default, deserialize_with = "or_default")]
+        #[schemars(with = "BTreeMap<String, Value>")]
+        labels: BTreeMap<Key, Value>,
+        #[serde(default, deserialize_with = "or_default")]
+        taints: Vec<TaintEntry>,
+        /// Images to keep on the pool's nodes.
+        #[serde(default, deserialize_with = "or_default")]
+        pub images: Vec<ImageEntry>,
+        /// Manifests, as paths beside the config or inline. Each must fit, and their images are pulled.
+        #[serde(default, deserialize_with = "or_default")]
+        pub workloads: Vec<WorkloadEntry>,
+        /// What `workloads` hold, once they are read.
+        #[serde(skip)]
+        pub pods: Vec<Pod>,
+    }
+}
+
+impl Pool {
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.labels.iter().map(|(key, value)| (key.0.as_str(), value.0.as_str()))
+    }
+
+    pub fn taints(&self) -> impl Iterator<Item = &Taint> {
+        self.taints.iter().map(|entry| &entry.0)
+    }
+
+    fn role_requirements(&self) -> impl Iterator<Item = &Requirement> {
+        self.selector.iter().flat_map(|selector| &selector.0).filter(|requirement| requirement.key == label::NODE_TYPE)
+    }
+
+    /// Such a pool is resolved after the role is settled.
+    pub fn selects_on_role(&self) -> bool {
+        self.role_requirements().next().is_some()
+    }
+
+    pub(super) fn check(&self, top_level: &Settings) -> Result<(), String> {
+        if self.name.is_empty() {
+            return Err("a pool needs a name".into());
+        }
+        let decided = [label::CAPABILITY, label::TPU, label::NODE_TYPE, label::ARCH, label::OS, label::HOSTNAME];
+        if let Some((key, _)) = self.labels().find(|(key, _)| decided.contains(key) || key.starts_with(AGENT_PREFIX)) {
+            return Err(format!("labels: {key} follows the hardware and the role, so a pool cannot set it"));
+        }
+        let mut slots = BTreeSet::new();
+        if let Some(taint) = self.taints().find(|taint| !slots.insert(taint.slot())) {
+            return Err(format!("taints: {} is given twice with the effect {}", taint.key, taint.effect));
+        }
+        let mut settings = top_level.clone();
+        settings.overlay(&self.settings());
+        if let Some(gate) = self.taints().find(|taint| taint.key == settings.gate.key()) {
+            return Err(format!(
+                "taints: {} is the gate, which nodes register with and the agent only lifts",
+                gate.key
+            ));
+        }
+        if self.selects_on_role() { self.check_role_is_left_alone(&settings) } else { Ok(()) }
+    }
+
+    fn check_role_is_left_alone(&self, settings: &Settings) -> Result<(), String> {
+        let role_settings = [
+            ("role", self.role.is_some()),
+            ("worker", self.worker != Default::default()),
+            ("dedicatedTaint", self.dedicated_taint.is_some()),
+            ("passingTaints", self.passing_taints.is_some()),
+        ];
+        if let Some((key, _)) = role_settings.iter().find(|(_, is_set)| *is_set) {
+            return Err(format!("{key}: a pool that selects on node-type may not change the role that it selects"));
+        }
+        let selects_workers = self.role_requirements().all(|requirement| requirement.accepts(Some(label::WORKER)));
+        match self.taints().find(|taint| taint.effect.is_hard() && !settings.is_passing(&taint.key)) {
+            Some(taint) if selects_workers => Err(format!(
+                "taints: {taint} would stop its nodes being the workers that the pool selects; select them by another label"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ImageEntry {
+    pub source: ImageSource,
+    pub need: Need,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ImageFields {
+    /// A name in a registry.
+    image: Option<String>,
+    /// The path on the host of a `docker save` or OCI archive, or of a folder of them.
+    archive: Option<PathBuf>,
+    /// Prefetch it: it never affects readiness.
+    #[serde(default)]
+    optional: bool,
+}
+
+impl ImageEntry {
+    fn new(source: ImageSource, need: Need) -> Result<Self, String> {
+        match &source {
+            ImageSource::Archive(path) if !path.is_absolute() => {
+                Err(format!("archive {path:?} must be an absolute path on the node"))
+            }
+            _ => Ok(Self { source, need }),
+        }
+    }
+}
+
+impl FromStr for ImageEntry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::new(text.parse()?, Need::Required)
+    }
+}
+
+impl TryFrom<ImageFields> for ImageEntry {
+    type Error = String;
+
+    fn try_from(fields: ImageFields) -> Result<Self, String> {
+        let source = match (fields.image, fields.archive) {
+            (Some(name), None) => ImageSource::Registry(name.parse()?),
+            (None, Some(path)) => ImageSource::Archive(path),
+            _ => return Err("give either image or archive".into()),
+        };
+        Self::new(source, if fields.optional { Need::Optional } else { Need::Required })
+    }
+}
+
+type Manifest = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WorkloadEntry {
+    File(PathBuf),
+    Inline(serde_json::Value),
+}
+
+impl FromStr for WorkloadEntry {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().contains('\n') {
+            return Err("write an inline manifest as a mapping, without the `|`".into());
+        }
+        Ok(Self::File(text.into()))
+    }
+}
+
+impl From<Manifest> for WorkloadEntry {
+    fn from(manifest: Manifest) -> Self {
+        Self::Inline(manifest.into())
+    }
+}
+
+written_as_text_or!(ImageEntry, ImageFields);
+written_as_text_or!(WorkloadEntry, Manifest);

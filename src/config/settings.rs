@@ -1,0 +1,246 @@
+//! The settings that stand at the top level and that a pool may override. Unset means the default.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::{Amount, Key, Span, Timeout};
+use crate::model::{fault::Action, hardware::MAX_REPEATS, names::taint, quantity::Quantity, scalar::or_default};
+
+/// Declares a struct that has every setting besides its own fields.
+/// `#[serde(flatten)]` would lose both the check for unknown keys and the line of an error.
+macro_rules! with_settings {
+    ($(#[$meta:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields, rename_all = "camelCase")]
+        pub struct $name {
+            $($fields)*
+            /// How an accelerator node is shared with ordinary pods. Default: auto.
+            pub role: Option<$crate::config::Role>,
+            /// What a node needs to be a worker.
+            #[serde(default, deserialize_with = "or_default")]
+            pub worker: $crate::config::Worker,
+            /// Replaces the default taint of an accelerator node; `none` for no taint.
+            pub dedicated_taint: Option<$crate::config::TaintChoice>,
+            /// Replaces the taint for a fatal hardware fault; `none` for no taint.
+            pub fault_taint: Option<$crate::config::TaintChoice>,
+            /// The taint that nodes may register with, and that the agent lifts.
+            #[serde(default, deserialize_with = "or_default")]
+            pub gate: $crate::config::Gate,
+            /// More keys of taints that come and go. A trailing `*` matches any ending.
+            pub passing_taints: Option<Vec<String>>,
+            /// How MIG slices are labelled; use the device plugin's value. Default: none.
+            pub mig_strategy: Option<$crate::config::MigStrategy>,
+            #[serde(default, deserialize_with = "or_default")]
+            pub health: $crate::config::Health,
+            #[serde(default, deserialize_with = "or_default")]
+            pub pull: $crate::config::PullSettings,
+        }
+
+        impl $name {
+            pub fn settings(&self) -> $crate::config::Settings {
+                $crate::config::Settings {
+                    role: self.role,
+                    worker: self.worker.clone(),
+                    dedicated_taint: self.dedicated_taint.clone(),
+                    fault_taint: self.fault_taint.clone(),
+                    gate: self.gate.clone(),
+                    passing_taints: self.passing_taints.clone(),
+                    mig_strategy: self.mig_strategy,
+                    health: self.health.clone(),
+                    pull: self.pull.clone(),
+                }
+            }
+        }
+    };
+}
+pub(super) use with_settings;
+
+with_settings! {
+    pub struct Settings {}
+}
+
+impl Settings {
+    /// Takes over every value that `other` sets, and returns the keys where that replaced a different one.
+    pub fn overlay(&mut self, other: &Self) -> Vec<&'static str> {
+        let mut replaced = Vec::new();
+        macro_rules! take {
+            ($($key:literal: $($field:ident).+),+ $(,)?) => {$(
+                if let Some(value) = &other.$($field).+
+                    && self.$($field).+.replace(value.clone()).is_some_and(|old| old != *value)
+                {
+                    replaced.push($key);
+                }
+            )+};
+        }
+        take! {
+            "role": role,
+            "worker.minCpu": worker.min_cpu,
+            "worker.minMemory": worker.min_memory,
+            "worker.reservePerAccelerator.cpu": worker.reserve_per_accelerator.cpu,
+            "worker.reservePerAccelerator.memory": worker.reserve_per_accelerator.memory,
+            "dedicatedTaint": dedicated_taint,
+            "faultTaint": fault_taint,
+            "gate.key": gate.key,
+            "gate.timeout": gate.timeout,
+            "passingTaints": passing_taints,
+            "migStrategy": mig_strategy,
+            "health.interval": health.interval,
+            "health.deadline": health.deadline,
+            "health.bootGrace": health.boot_grace,
+            "health.xids": health.xids,
+            "pull.enabled": pull.enabled,
+            "pull.staging": pull.staging,
+            "pull.stageFrom": pull.stage_from,
+            "pull.parallel": pull.parallel,
+            "pull.recheck": pull.recheck,
+            "pull.stallTimeout": pull.stall_timeout,
+            "pull.minFree": pull.min_free,
+            "pull.maxPinned": pull.max_pinned,
+        }
+        replaced
+    }
+
+    /// Whether a taint with this key is a signal that comes and goes, and says nothing of the node's role.
+    pub fn is_passing(&self, key: &str) -> bool {
+        let configured = self.passing_taints.iter().flatten().map(String::as_str);
+        let fault = self.fault_taint.as_ref().and_then(|choice| choice.0.as_ref()).map(|taint| taint.key.as_str());
+        let mut patterns = configured.chain(fault).chain([self.gate.key()]);
+        taint::is_built_in_passing(key) || patterns.any(|pattern| crate::model::text::matches_glob(pattern, key))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    #[default]
+    Auto,
+    Dedicated,
+    Shared,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum MigStrategy {
+    #[default]
+    None,
+    Single,
+    Mixed,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Worker {
+    /// CPU that must be left for ordinary pods. Default: 2.
+    min_cpu: Option<Amount>,
+    /// Memory that must be left for ordinary pods. Default: 4Gi.
+    min_memory: Option<Amount>,
+    /// Set aside first, for each accelerator.
+    #[serde(default, deserialize_with = "or_default")]
+    reserve_per_accelerator: Reserve,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Reserve {
+    /// Default: 8.
+    cpu: Option<Amount>,
+    /// Default: 64Gi.
+    memory: Option<Amount>,
+}
+
+impl Worker {
+    /// The allocatable CPU and memory that make a node with this many accelerators a worker.
+    pub fn needs(&self, accelerators: usize) -> (Quantity, Quantity) {
+        let or = |amount: Option<Amount>, default: u64| amount.map_or(Quantity::whole(default), |amount| amount.0);
+        let reserve = &self.reserve_per_accelerator;
+        (
+            or(self.min_cpu, 2) + or(reserve.cpu, 8).times(accelerators),
+            or(self.min_memory, 4 << 30) + or(reserve.memory, 64 << 30).times(accelerators),
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    /// Default: readiness.k8s.io/gpu-node-agent.
+    key: Option<Key>,
+    /// Lift the gate after this long without progress, or `never`. Default: 10m.
+    timeout: Option<Timeout>,
+}
+
+impl Gate {
+    pub fn key(&self) -> &str {
+        self.key.as_ref().map_or(taint::GATE, |key| &key.0)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout.map_or(Some(Duration::from_mins(10)), |timeout| timeout.0)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Health {
+    /// Time between polls of healthy hardware. Default: 60s.
+    interval: Option<Span>,
+    /// How long NVML may take to answer. Default: 30s.
+    deadline: Option<Span>,
+    /// How long after boot the driver, NVLinks and the fabric may still be coming up. Default: 5m.
+    boot_grace: Option<Span>,
+    /// Overrides of the built-in XID classes.
+    xids: Option<Vec<XidOverride>>,
+}
+
+impl Health {
+    pub fn interval(&self) -> Duration {
+        self.interval.map_or(Duration::from_secs(60), |span| span.0)
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.deadline.map_or(Duration::from_secs(30), |span| span.0)
+    }
+
+    pub fn boot_grace(&self) -> Duration {
+        self.boot_grace.map_or(Duration::from_mins(5), |span| span.0)
+    }
+
+    pub fn xid(&self, code: u32) -> Option<&XidOverride> {
+        self.xids.iter().flatten().find(|entry| entry.code == code)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct XidOverride {
+    /// An XID or SXID.
+    pub code: u32,
+    /// `none` makes it an Event; anything else makes it a fatal fault.
+    pub action: Action,
+    /// How often one device must report it. Default: 1.
+    count: Option<Repeats>,
+    /// Within how long. Default: the whole boot.
+    pub window: Option<Span>,
+}
+
+impl XidOverride {
+    pub fn count(&self) -> usize {
+        self.count.map_or(1, |count| count.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "usize")]
+struct Repeats(usize);
+
+impl TryFrom<usize> for Repeats {
+    type Error = String;
+
+    fn try_from(count: usize) -> Result<Self, String> {
+        let allowed = (1..=MAX_REPEATS).contains(&count);
+        allowed.then_some(Self(count)).ok_or_else(|| format!("count must be from 1 to {MAX_REPEATS}"))
+    }
+}

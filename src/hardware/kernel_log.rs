@@ -1,0 +1,99 @@
+//! Follows `/dev/kmsg` from the start of the boot. It only ever reads.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, ErrorKind},
+    os::{fd::OwnedFd, unix::fs::FileTypeExt},
+};
+
+use rustix::fs::{Mode, OFlags, inotify};
+use tokio::io::{Interest, unix::AsyncFd};
+
+use super::KernelLines;
+use crate::{host::Host, model::hardware::KernelLog};
+
+/// A read smaller than a record fails, and the kernel's records are at most this long.
+const MAX_RECORD: usize = 8192;
+
+struct Open {
+    reader: BufReader<File>,
+    /// Readable when there is more: the device itself, or inotify for a log that is a file.
+    signal: AsyncFd<OwnedFd>,
+    is_device: bool,
+    line: Vec<u8>,
+}
+
+pub struct KernelLogReader {
+    open: io::Result<Open>,
+    lines: KernelLines,
+}
+
+impl KernelLogReader {
+    /// Reads all that is there already.
+    pub fn open(host: &Host) -> Self {
+        let mut reader = Self { open: Open::new(host), lines: KernelLines::default() };
+        reader.drain();
+        reader
+    }
+
+    pub fn log(&self) -> KernelLog {
+        let error = self.open.as_ref().err().map(|error| format!("/dev/kmsg: {error}"));
+        KernelLog { error, events: self.lines.events.clone() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_ok()
+    }
+
+    /// Waits for new errors, and returns how many. Cancelling it loses nothing.
+    pub async fn changed(&mut self) -> usize {
+        loop {
+            let Ok(open) = &self.open else { return std::future::pending().await };
+            if let Ok(mut ready) = open.signal.ready(Interest::READABLE | Interest::ERROR).await {
+                ready.clear_ready();
+            }
+            while !open.is_device && rustix::io::read(open.signal.get_ref(), &mut [0; 1024]).is_ok() {}
+            if let errors @ 1.. = self.drain() {
+                return errors;
+            }
+        }
+    }
+
+    fn drain(&mut self) -> usize {
+        let mut errors = 0;
+        while let Ok(open) = &mut self.open {
+            match open.reader.read_until(b'\n', &mut open.line) {
+                Ok(_) if open.line.ends_with(b"\n") => {
+                    errors += usize::from(self.lines.feed(&String::from_utf8_lossy(&open.line)));
+                    open.line.clear();
+                }
+                Ok(_) => break,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                // Records were overwritten before they were read; the next read starts at the oldest one left.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+                Err(error) => (self.open, errors) = (Err(error), errors + 1),
+            }
+        }
+        errors
+    }
+}
+
+impl Open {
+    fn new(host: &Host) -> io::Result<Self> {
+        let path = host.path("/dev/kmsg");
+        let file =
+            File::from(rustix::fs::open(&path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+        let is_device = file.metadata()?.file_type().is_char_device();
+        let signal = if is_device {
+            file.try_clone()?.into()
+        } else {
+            let changes = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC)?;
+            inotify::add_watch(&changes, &path, inotify::WatchFlags::MODIFY)?;
+            changes
+        };
+        // SAFETY: an OwnedFd stays open and the same for as long as the AsyncFd owns it.
+        #[allow(unsafe_code)]
+        let signal = unsafe { AsyncFd::register_with_interest(signal, Interest::READABLE | Interest::ERROR) }?;
+        Ok(Self { reader: BufReader::with_capacity(MAX_RECORD, file), signal, is_device, line: Vec::new() })
+    }
+}

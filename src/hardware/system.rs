@@ -1,0 +1,45 @@
+//! The machine apart from its accelerators.
+
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
+
+use crate::{host::Host, model::inventory::Inventory};
+
+pub fn machine(host: &Host) -> Inventory {
+    let wanted =
+        RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()).with_memory(MemoryRefreshKind::nothing().with_ram());
+    let system = System::new_with_specifics(wanted).ok();
+    Inventory {
+        architecture: Some(architecture()),
+        cpus: system.as_ref().map(|system| system.cpus().len() as u64),
+        memory_bytes: system.as_ref().map(System::total_memory),
+        machine: line(host, "/sys/class/dmi/id/product_name"),
+        ..Inventory::default()
+    }
+}
+
+/// In Go's spelling, which is the kubelet's and the registries'.
+pub fn architecture() -> String {
+    match System::cpu_arch().as_str() {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+    .to_owned()
+}
+
+/// The name that a kubelet here would register by default.
+pub fn host_name() -> String {
+    System::host_name().map_or_else(|_| "localhost".into(), |name| name.trim().to_lowercase())
+}
+
+pub fn boot_id(host: &Host) -> Option<String> {
+    line(host, "/proc/sys/kernel/random/boot_id")
+}
+
+pub fn uptime_seconds(host: &Host) -> Option<u64> {
+    line(host, "/proc/uptime")?.split(['.', ' ']).next()?.parse().ok()
+}
+
+fn line(host: &Host, path: &str) -> Option<String> {
+    host.read(path).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+}

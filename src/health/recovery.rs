@@ -1,0 +1,25 @@
+//! What the driver itself says a GPU needs. It is a state, so it shows faults from before the agent started.
+
+use crate::model::{
+    fault::{Action, Finding, Problem, Severity},
+    hardware::{Failure, Reading, Recovery},
+};
+
+pub fn check(reading: &Reading) -> Option<Finding> {
+    let fatal = |reason, action, words: &str| Finding::new(Severity::Fatal, reason, action, words);
+    let needs = |action, what: &str| fatal(Problem::RecoveryRequired, action, &format!("the driver asks for {what}"));
+    Some(match (&reading.failure, reading.recovery_action) {
+        (Some(Failure::Lost), _) => fatal(Problem::GpuFallenOffBus, Action::Reboot, "NVML reports the GPU as lost"),
+        (_, Some(Recovery::Reboot)) => needs(Action::Reboot, "a reboot"),
+        (Some(Failure::ResetRequired), _) | (_, Some(Recovery::Reset)) => needs(Action::Reset, "a GPU reset"),
+        (_, Some(Recovery::DrainAndReset)) => needs(Action::Reset, "a drain and a GPU reset"),
+        (_, Some(Recovery::DrainPeers)) => needs(Action::Reset, "its peer-to-peer traffic to be drained"),
+        (Some(Failure::Query(cause)), _) => Finding::new(
+            Severity::Unknown,
+            Problem::ProbeFailed,
+            Action::None,
+            format!("NVML cannot query it: {cause}"),
+        ),
+        (None, None | Some(Recovery::None)) => return None,
+    })
+}

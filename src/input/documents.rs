@@ -1,0 +1,72 @@
+//! YAML or JSON text to documents, with kubectl's habits and with limits on nesting and aliases.
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{DuplicateKeyPolicy, budget, options};
+
+use super::{InputError, Source};
+use crate::model::text;
+
+const MAX_DEPTH: usize = 100;
+/// How many values aliases may add to a file.
+const MAX_ALIASED: usize = 250_000;
+
+/// Kubernetes objects. As in kubectl, the last of two equal keys wins, and empty documents are skipped.
+pub fn objects<T: DeserializeOwned>(source: &Source) -> Result<Vec<T>, InputError> {
+    let yaml = || yaml(source, DuplicateKeyPolicy::LastWins);
+    if !source.text().trim_start().starts_with('{') {
+        return yaml();
+    }
+    match serde_json::Deserializer::from_str(source.text()).into_iter().collect() {
+        Ok(documents) => Ok(documents),
+        // YAML's flow style starts with a brace too.
+        Err(error) if error.is_syntax() => yaml().map_err(|_| source.error(error)),
+        Err(error) => Err(source.error(error)),
+    }
+}
+
+/// Documents in which a repeated key is an error.
+pub fn strict<T: DeserializeOwned>(source: &Source) -> Result<Vec<T>, InputError> {
+    yaml(source, DuplicateKeyPolicy::Error)
+}
+
+fn yaml<T: DeserializeOwned>(source: &Source, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<T>, InputError> {
+    // A file cannot hold more values than bytes, so past that only aliases count.
+    let values = source.text().len() + MAX_ALIASED;
+    let mut options = options! {
+        budget: budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: values,
+            max_events: 2 * values,
+            max_documents: values,
+            max_aliases: values,
+            max_anchors: values,
+            max_merge_keys: values,
+            max_total_scalar_bytes: source.text().len() + 64 * MAX_ALIASED,
+            enforce_alias_anchor_ratio: false,
+        },
+        duplicate_keys: duplicate_keys,
+        legacy_octal_numbers: true,
+        with_snippet: false,
+        emit_comments: false,
+    };
+    options.alias_limits.max_total_replayed_events = MAX_ALIASED;
+    serde_saphyr::from_multiple_with_options(source.text(), options).map_err(|error| {
+        let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let line =
+            error.location().and_then(|place| source.text().lines().nth((place.line() as usize).checked_sub(1)?));
+        source.error(format!("{message}{}", hint(&message, line.unwrap_or_default())))
+    })
+}
+
+fn hint(message: &str, line: &str) -> String {
+    if line[..line.len() - line.trim_start().len()].contains('\t') {
+        return "; YAML is indented with spaces, not tabs".into();
+    }
+    if line.contains("{{") {
+        return "; render a template first, as with `helm template`".into();
+    }
+    let quoted = message.split('`').nth(1).filter(|_| message.contains("unknown"));
+    let choices = message.split_once("expected").map_or("", |(_, choices)| choices);
+    let meant = quoted.and_then(|typed| text::near_miss(typed, choices.split([' ', ',', '`'])));
+    meant.map(|meant| format!("; write {meant}")).unwrap_or_default()
+}

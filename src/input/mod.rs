@@ -1,0 +1,25 @@
+//! The files that users write: the config, manifests and Node dumps. Every error names the file, the place and the cause.
+
+pub mod config;
+mod documents;
+mod field;
+pub mod nodes;
+mod source;
+pub mod workload;
+
+use std::fmt::Display;
+
+pub use source::Source;
+
+use crate::model::text;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct InputError(String);
+
+impl InputError {
+    /// `cause` starts with the place, where there is one.
+    pub fn new(file: impl Display, cause: impl Display) -> Self {
+        Self(text::shorten(&text::printable(&format!("{file}: {cause}")), 1500))
+    }
+}

@@ -1,0 +1,18 @@
+//! Plain data that every other module shares. No I/O, no clock.
+
+pub mod condition;
+pub mod fault;
+pub mod hardware;
+pub mod image;
+pub mod inventory;
+pub mod label;
+pub mod names;
+pub mod node;
+pub mod oci;
+pub mod pod;
+pub mod quantity;
+pub mod scalar;
+pub mod selector;
+pub mod state;
+pub mod taint;
+pub mod text;

@@ -1,0 +1,106 @@
+//! Every label, taint, annotation and condition name.
+
+pub const AGENT: &str = "gpu-node-agent";
+pub const AGENT_PREFIX: &str = "gpu-node-agent/";
+
+pub mod label {
+    pub const CAPABILITY: &str = "capability";
+    pub const TPU: &str = "tpu";
+    pub const NODE_TYPE: &str = "node-type";
+    pub const WORKER: &str = "worker";
+    pub const ARCH: &str = "kubernetes.io/arch";
+    pub const OS: &str = "kubernetes.io/os";
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+    pub const ACCELERATOR: &str = "gpu-node-agent/accelerator";
+    pub const ACCELERATOR_COUNT: &str = "gpu-node-agent/accelerator.count";
+    pub const ACCELERATOR_MODEL: &str = "gpu-node-agent/accelerator.model";
+    /// Followed by a model's name; set where a machine holds several models.
+    pub const MODEL_COUNT_PREFIX: &str = "gpu-node-agent/count.";
+    /// On a workload: its images may be prefetched.
+    pub const PREFETCH: &str = "gpu-node-agent/prefetch";
+
+    pub const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+}
+
+/// gpu-feature-discovery's keys, and the GPU Operator's that the agent reads.
+pub mod nvidia {
+    pub const PREFIX: &str = "nvidia.com/";
+    /// Followed by `.product`, `.count` and so on. It is also the resource's name.
+    pub const GPU: &str = "nvidia.com/gpu";
+    pub const MIG_PREFIX: &str = "nvidia.com/mig-";
+    pub const FAMILY: &str = "nvidia.com/gpu.family";
+    pub const COMPUTE_MAJOR: &str = "nvidia.com/gpu.compute.major";
+    pub const COMPUTE_MINOR: &str = "nvidia.com/gpu.compute.minor";
+    pub const MACHINE: &str = "nvidia.com/gpu.machine";
+    pub const MODE: &str = "nvidia.com/gpu.mode";
+    pub const CLIQUE: &str = "nvidia.com/gpu.clique";
+    pub const DRIVER_VERSION: &str = "nvidia.com/cuda.driver-version";
+    pub const RUNTIME_VERSION: &str = "nvidia.com/cuda.runtime-version";
+    pub const MIG_CAPABLE: &str = "nvidia.com/mig.capable";
+    pub const MIG_STRATEGY: &str = "nvidia.com/mig.strategy";
+
+    /// Keys that gpu-feature-discovery writes and the agent never does.
+    pub const GFD_MARKS: [&str; 3] = ["nvidia.com/gfd.timestamp", "nvidia.com/gpu.replicas", "nvidia.com/mps.capable"];
+    pub const DEPLOY_GFD: &str = "nvidia.com/gpu.deploy.gpu-feature-discovery";
+    pub const DEPLOY_CLIENT: &str = "nvidia.com/gpu.deploy.client";
+    pub const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
+}
+
+pub mod taint {
+    pub const FAULT: &str = "gpu-node-agent/fault";
+    pub const GATE: &str = "readiness.k8s.io/gpu-node-agent";
+    pub const KARPENTER_UNREGISTERED: &str = "karpenter.sh/unregistered";
+    pub const UNSCHEDULABLE: &str = "node.kubernetes.io/unschedulable";
+    pub const NOT_READY: &str = "node.kubernetes.io/not-ready";
+    pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+    /// Taints that come and go. A trailing `*` matches any ending.
+    const PASSING: &[&str] = &[
+        "node.kubernetes.io/*",
+        "node.cloudprovider.kubernetes.io/*",
+        "node.cluster.x-k8s.io/*",
+        "readiness.k8s.io/*",
+        "karpenter.sh/*",
+        "ToBeDeletedByClusterAutoscaler",
+        "DeletionCandidateOfClusterAutoscaler",
+        "startup-taint.cluster-autoscaler.kubernetes.io/*",
+        "status-taint.cluster-autoscaler.kubernetes.io/*",
+        "ignore-taint.cluster-autoscaler.kubernetes.io/*",
+        "aws-node-termination-handler/*",
+        "cloud.google.com/impending-node-termination",
+        "node.cilium.io/agent-not-ready",
+        "cni.istio.io/not-ready",
+        "ebs.csi.aws.com/agent-not-ready",
+        "efs.csi.aws.com/agent-not-ready",
+        "fsx.csi.aws.com/agent-not-ready",
+        "s3.csi.aws.com/agent-not-ready",
+        "disk.csi.azure.com/agent-not-ready",
+        FAULT,
+    ];
+
+    pub fn is_built_in_passing(key: &str) -> bool {
+        PASSING.iter().any(|pattern| crate::model::text::matches_glob(pattern, key))
+    }
+}
+
+pub mod annotation {
+    pub const STATE: &str = "gpu-node-agent/state";
+    pub const PAUSED: &str = "gpu-node-agent/paused";
+    pub const ACKNOWLEDGE: &str = "gpu-node-agent/acknowledge";
+}
+
+pub mod condition {
+    pub const ACCELERATOR_UNHEALTHY: &str = "AcceleratorUnhealthy";
+    pub const IMAGES_MISSING: &str = "ImagesMissing";
+    pub const PLACEMENT_BLOCKED: &str = "PlacementBlocked";
+    pub const WORKLOADS_READY: &str = "WorkloadsReady";
+    pub const ALL: [&str; 4] = [ACCELERATOR_UNHEALTHY, IMAGES_MISSING, PLACEMENT_BLOCKED, WORKLOADS_READY];
+}
+
+/// Labels on containerd's records.
+pub mod record {
+    pub const PIN_OWNER: &str = "gpu-node-agent/pin";
+    pub const ARCHIVE_PREFIX: &str = "gpu-node-agent/archive.";
+    pub const LEASED_IMAGE: &str = "gpu-node-agent/image";
+}

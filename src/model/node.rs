@@ -1,0 +1,151 @@
+//! The parts of a Node that decisions read.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    condition::Condition,
+    label::Labels,
+    names::{annotation, label, nvidia},
+    quantity::Resources,
+    scalar::or_default,
+    taint::Taint,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Object")]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// Each taint's `timeAdded`, which a write of the list must hand back.
+    pub taint_times: BTreeMap<Taint, String>,
+    pub unschedulable: bool,
+    pub allocatable: Resources,
+    pub conditions: Vec<Condition>,
+    /// As the kubelet reports it.
+    pub boot_id: String,
+    /// The state annotation, unparsed.
+    pub state: Option<String>,
+    pub paused: bool,
+    pub acknowledge: Option<String>,
+}
+
+impl Node {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        label::CONTROL_PLANE.iter().any(|key| self.labels.contains_key(*key) || self.has_taint(key))
+    }
+
+    pub fn runs_gpu_feature_discovery(&self) -> bool {
+        nvidia::GFD_MARKS.iter().any(|key| self.labels.contains_key(*key))
+            || self.label(nvidia::DEPLOY_GFD) == Some("true")
+    }
+
+    /// Whether the GPU Operator wants NVML's clients out of its way.
+    pub fn is_driver_changing(&self) -> bool {
+        const BUSY: [&str; 3] = ["pod-deletion-required", "drain-required", "pod-restart-required"];
+        self.label(nvidia::DEPLOY_CLIENT).is_some_and(|value| value != "true")
+            || self.label(nvidia::UPGRADE_STATE).is_some_and(|state| BUSY.contains(&state))
+    }
+}
+
+/// A taint as the API server spells it.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ApiTaint {
+    pub key: String,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: super::taint::Effect,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+/// A Node or a list of them, as the API server spells it. Skipping the rest keeps a large dump cheap.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Object {
+    pub kind: String,
+    pub items: Option<Vec<Object>>,
+    #[serde(deserialize_with = "or_default")]
+    pub metadata: Metadata,
+    #[serde(deserialize_with = "or_default")]
+    spec: Spec,
+    #[serde(deserialize_with = "or_default")]
+    status: NodeStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    uid: String,
+    resource_version: String,
+    labels: Option<Labels>,
+    #[serde(deserialize_with = "or_default")]
+    annotations: Labels,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Option<Vec<ApiTaint>>,
+    unschedulable: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeInfo {
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct NodeStatus {
+    node_info: Option<NodeInfo>,
+    capacity: Option<Resources>,
+    allocatable: Option<Resources>,
+    conditions: Option<Vec<Condition>>,
+}
+
+impl From<Object> for Node {
+    fn from(Object { mut metadata, spec, status, .. }: Object) -> Self {
+        let mut node = Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            labels: metadata.labels.unwrap_or_default(),
+            unschedulable: spec.unschedulable.unwrap_or_default(),
+            // The API server defaults allocatable to capacity.
+            allocatable: status.allocatable.or(status.capacity).unwrap_or_default(),
+            conditions: status.conditions.unwrap_or_default(),
+            boot_id: status.node_info.unwrap_or_default().boot_id,
+            state: metadata.annotations.remove(annotation::STATE),
+            paused: metadata.annotations.get(annotation::PAUSED).is_some_and(|value| value != "false"),
+            acknowledge: metadata.annotations.remove(annotation::ACKNOWLEDGE),
+            ..Self::default()
+        };
+        for ApiTaint { key, value, effect, time_added } in spec.taints.unwrap_or_default() {
+            let taint = Taint { key, value, effect };
+            node.taint_times.extend(time_added.map(|time| (taint.clone(), time)));
+            node.taints.push(taint);
+        }
+        node
+    }
+}

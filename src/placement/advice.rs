@@ -1,0 +1,99 @@
+//! Things worth saying that leave the verdict alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::affinity;
+use crate::model::{
+    names::{label, taint::is_built_in_passing},
+    node::Node,
+    pod::{Pod, RunningPod},
+    taint::Taint,
+    text,
+};
+
+fn lasting_hard_taints(node: &Node) -> impl Iterator<Item = &Taint> {
+    node.taints.iter().filter(|taint| taint.effect.is_hard() && !is_built_in_passing(&taint.key))
+}
+
+pub fn for_workload(pod: &Pod, nodes: &[Node]) -> Vec<String> {
+    let fitting = || nodes.iter().filter(|node| super::fits(pod, node));
+    let mut advice = Vec::new();
+    let is_named = |taint: &&Taint| pod.tolerations.iter().any(|own| own.key == taint.key && own.tolerates(taint));
+    let mut dedicated: BTreeMap<&Taint, &Node> = BTreeMap::new();
+    for node in nodes {
+        dedicated.extend(lasting_hard_taints(node).filter(is_named).map(|taint| (taint, node)));
+    }
+    let is_confined = !pod.node_selector.is_empty() || !pod.required.is_empty() || pod.node_name.is_some();
+    let strays = || fitting().any(|node| !lasting_hard_taints(node).any(|other| is_named(&other)));
+    if !dedicated.is_empty() && (!(is_confined || pod.requests.keys().any(|name| name.contains('/'))) || strays()) {
+        for (taint, example) in &dedicated {
+            let key = [taint.key.as_str(), label::CAPABILITY].into_iter().find(|key| example.label(key).is_some());
+            let fix = match key.and_then(|key| Some((key, example.label(key)?))) {
+                Some((key, value)) => format!("add `nodeSelector: {{{key}: \"{value}\"}}`"),
+                None => "label them and add a nodeSelector".into(),
+            };
+            advice
+                .push(format!("it tolerates {taint} but does not select those nodes, so it may land elsewhere; {fix}"));
+        }
+    }
+    let has_other_os = |node: &&Node| pod.os.as_deref().zip(node.label(label::OS)).is_some_and(|(own, os)| own != os);
+    if let Some(node) = nodes.iter().filter(has_other_os).find(|node| super::fits(pod, node)) {
+        advice.push(format!("the kubelet of {} would refuse its os.name; select {} too", node.name, label::OS));
+    }
+    advice
+}
+
+/// Nodes whose taints keep out every one of `pods`.
+pub fn idle_nodes(pods: &[Pod], nodes: &[Node]) -> Vec<String> {
+    let mut by_taints: BTreeMap<BTreeSet<&Taint>, Vec<&str>> = BTreeMap::new();
+    for node in nodes {
+        by_taints.entry(lasting_hard_taints(node).collect()).or_default().push(&node.name);
+    }
+    (by_taints.into_iter())
+        .filter(|(taints, _)| !pods.iter().any(|pod| taints.iter().all(|taint| pod.tolerates(taint))))
+        .map(|(taints, names)| {
+            format!("no given workload tolerates {} on {}", text::join(taints, " and "), text::some_of(&names, 3, ", "))
+        })
+        .collect()
+}
+
+pub fn labels_hold(pod: &Pod, node: &Node) -> bool {
+    affinity::check(pod, node).next().is_none()
+}
+
+/// A running pod whose required labels are gone fails when its kubelet next restarts.
+pub fn outdated(running: &RunningPod, node: &Node) -> Option<String> {
+    (!labels_hold(&running.pod, node)).then(|| {
+        format!(
+            "{} runs on {}, which no longer has the labels that it requires; a kubelet restart would fail it",
+            running.name(),
+            node.name
+        )
+    })
+}
+
+/// What changing a node from `before` to `after` does to a pod that runs there.
+pub fn disruption(running: &RunningPod, before: &Node, after: &Node) -> Option<String> {
+    if running.is_static() {
+        return None;
+    }
+    let pod = &running.pod;
+    let added = || after.taints.iter().filter(|taint| !before.taints.contains(taint));
+    let evicts = |taint: &&Taint| {
+        taint.effect == crate::model::taint::Effect::NoExecute
+            && !pod.tolerations.iter().any(|own| own.tolerates(taint) && own.seconds.is_none())
+    };
+    let fate = if let Some(taint) = added().find(evicts) {
+        format!("would be evicted by {taint}")
+    } else if labels_hold(pod, before) && !labels_hold(pod, after) {
+        let is_daemon = running.owner.as_deref() == Some("DaemonSet");
+        format!(
+            "would lose a label that it requires, and {}",
+            if is_daemon { "be deleted" } else { "could not come back" }
+        )
+    } else {
+        let taint = added().find(|taint| taint.effect.is_hard() && !pod.tolerates(taint))?;
+        format!("would keep running, but could not come back past {taint}")
+    };
+    Some(format!("{} {fate}", running.name()))
+}

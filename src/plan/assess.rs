@@ -1,0 +1,195 @@
+//! From what the node should be, and how it is, to the Node as it should be written.
+
+use jiff::Timestamp;
+
+use super::{Change, Edit, Freeze, Intent, PlannedImage, Verdict, Wanted, conditions, fit, gate, images};
+use crate::{
+    config::Settings,
+    health::{self, Evidence, Report},
+    model::{
+        condition::{Condition, Event, Reason, Status},
+        fault::Severity,
+        hardware::Hardware,
+        image::{ImageState, ImageStates, Need},
+        inventory::Inventory,
+        names::{condition, label, taint},
+        node::Node,
+        pod::Pod,
+        state::State,
+        taint::{Effect, Taint},
+    },
+};
+
+pub struct Observed<'a> {
+    pub node: &'a Node,
+    pub hardware: &'a Hardware,
+    /// `None` where no runtime is asked.
+    pub images: Option<&'a ImageStates>,
+    /// When an image last moved.
+    pub progress: Option<Timestamp>,
+    /// Labelled workloads from the cluster.
+    pub prefetch: &'a [Pod],
+    pub now: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The Node afterwards.
+    pub node: Node,
+    pub changes: Vec<Change>,
+    /// The agent's four, the summary last.
+    pub conditions: Vec<Condition>,
+    /// Whether the agent has yet to look at something.
+    pub provisional: bool,
+    pub settings: Settings,
+    pub pools: Vec<String>,
+    pub pools_decided: bool,
+    /// Why it is a worker, or is not.
+    pub worker_reason: String,
+    pub inventory: Inventory,
+    pub health: Report,
+    pub images: Vec<PlannedImage>,
+    pub verdicts: Vec<Verdict>,
+    pub freeze: Option<Freeze>,
+    /// To publish once labels, taints and the state are written.
+    pub events: Vec<Event>,
+    /// Standing trouble that is no condition. Each is published once for each occurrence.
+    pub notices: Vec<Event>,
+    /// When the decision will change by itself.
+    pub deadline: Option<Timestamp>,
+}
+
+impl Plan {
+    pub fn summary(&self) -> &Condition {
+        &self.conditions[self.conditions.len() - 1]
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.summary().status == Status::True
+    }
+
+    pub fn edits(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().filter(|change| change.edit != Edit::Skip)
+    }
+}
+
+pub fn assess(intent: Intent, observed: &Observed) -> Plan {
+    let Observed { node: before, hardware, now, .. } = *observed;
+    let same_boot = intent.previous.boot_id == hardware.boot_id;
+    let health = judge_health(&intent, hardware, same_boot);
+    let mut state = State {
+        inventory: intent.inventory.clone(),
+        boot_id: hardware.boot_id.clone(),
+        health: health.memory.clone(),
+        ..intent.previous.clone()
+    };
+    let (mut node, mut changes, mut events) = (before.clone(), Vec::new(), Vec::new());
+    if intent.acknowledged {
+        state.acknowledged.clone_from(&before.acknowledge);
+        events.push(Event::normal(Reason::FaultsAcknowledged, format!("accepted {}", intent.inventory.summary())));
+    }
+    if intent.freeze.is_none() {
+        let taints: Vec<_> = intent.taints.iter().cloned().chain(fault_taint(&intent, &health, before)).collect();
+        state.labels = intent.holdings.settle_labels(&mut node, &intent.labels, &mut changes);
+        state.taints = intent.holdings.settle_taints(&mut node, &taints, &mut changes);
+        state.pools = intent.pools.iter().map(|pool| pool.name.clone()).collect();
+        events.extend(intent.holdings.ceded.iter().map(|entry| {
+            Event::normal(Reason::OwnershipCeded, format!("someone changed {entry}, so the agent leaves it to them"))
+        }));
+    }
+
+    let settled = fit::settled(&intent, &node, observed.prefetch);
+    let verdicts = fit::verdicts(&intent, &settled);
+    let images: Vec<PlannedImage> = (images::wanted(&intent, &settled, observed.prefetch).into_iter())
+        .map(|(source, need)| PlannedImage {
+            state: observed.images.and_then(|all| all.get(&source).cloned()),
+            source,
+            need,
+        })
+        .collect();
+    let problems = [
+        conditions::accelerators(&health, before),
+        conditions::images(&intent, &images, observed.images.is_some()),
+        conditions::placement(&intent, &verdicts),
+    ];
+    let conditions::Settled { conditions, provisional } = conditions::settle(problems, before, same_boot, now);
+    node.conditions.retain(|other| !condition::ALL.contains(&other.kind.as_str()));
+    node.conditions.extend_from_slice(&conditions);
+
+    let clock = gate::Clock { now, recorded: state.gate_progress.filter(|_| same_boot), progress: observed.progress };
+    let may_lift = intent.freeze.is_none() && !provisional;
+    let gate = gate::step(&intent.settings.gate, &mut node, &conditions[conditions.len() - 1], may_lift, &clock);
+    state.gate_progress = gate.record;
+    if before.has_taint(intent.settings.gate.key()) {
+        state.gate = Some(intent.settings.gate.key().to_owned());
+    }
+    changes.extend(gate.changes);
+    events.extend(gate.event);
+    if !matches!(intent.freeze, Some(Freeze::NewerState(_))) {
+        node.state = Some(state.to_annotation());
+    }
+
+    Plan {
+        notices: notices(&intent, before, &health, &images),
+        pools: intent.pools.iter().map(|pool| pool.name.clone()).collect(),
+        pools_decided: intent.undecided.is_empty(),
+        worker_reason: intent.role.why,
+        settings: intent.settings,
+        inventory: intent.inventory,
+        freeze: intent.freeze,
+        deadline: gate.deadline,
+        node,
+        changes,
+        conditions,
+        provisional,
+        health,
+        images,
+        verdicts,
+        events,
+    }
+}
+
+fn judge_health(intent: &Intent, hardware: &Hardware, same_boot: bool) -> Report {
+    let evidence = Evidence {
+        hardware,
+        known: &intent.inventory,
+        expected: intent.pools.iter().find_map(|pool| pool.accelerators),
+        settings: &intent.settings.health,
+    };
+    let memory = if same_boot { intent.previous.health.clone() } else { Default::default() };
+    health::judge(&evidence, memory, intent.acknowledged)
+}
+
+fn fault_taint(intent: &Intent, health: &Report, node: &Node) -> Option<Wanted<Taint>> {
+    let fault = health.of(Severity::Fatal).next()?;
+    let what = match &intent.settings.fault_taint {
+        Some(choice) => choice.0.clone()?,
+        // It may be the cluster's only node.
+        None if node.is_control_plane() => return None,
+        None => Taint::new(taint::FAULT, &fault.reason.to_string(), Effect::NoSchedule),
+    };
+    Some(Wanted { what, why: fault.to_string() })
+}
+
+fn notices(intent: &Intent, node: &Node, health: &Report, images: &[PlannedImage]) -> Vec<Event> {
+    let mut notices: Vec<Event> = (health.of(Severity::Notice))
+        .map(|found| Event { occurrence: found.occurrence, ..Event::warning(found.reason, found.to_string()) })
+        .collect();
+    notices.extend(intent.state_error.iter().map(|error| Event::warning(Reason::StateUnreadable, error.to_string())));
+    if let Some((probed, labelled)) = intent.inventory.architecture.as_deref().zip(node.label(label::ARCH))
+        && probed != labelled
+    {
+        let message =
+            format!("{} is {labelled}, and the hardware is {probed}; the kubelet owns that label", label::ARCH);
+        notices.push(Event::warning(Reason::ArchitectureMismatch, message));
+    }
+    for image in images {
+        let reason = match (&image.state, image.need) {
+            (Some(ImageState::Unpinned(_)), _) => Reason::ImageNotPinned,
+            (Some(ImageState::Failed(_)), Need::Optional) => Reason::PrefetchFailing,
+            _ => continue,
+        };
+        notices.extend(image.state.iter().map(|state| Event::warning(reason, format!("{}: {state}", image.source))));
+    }
+    notices
+}

@@ -1,0 +1,38 @@
+//! The one decision that `plan` prints and `run` applies. No I/O, and time is an argument.
+//!
+//! ```text
+//! config, hardware, the Node ─ intend ─> Intent ─┬─ assess ─> Plan
+//!                               image states ────┘
+//! ```
+
+mod assess;
+mod capacity;
+pub mod cleanup;
+mod conditions;
+pub mod disk;
+mod fit;
+mod gate;
+mod images;
+mod intend;
+mod inventory;
+mod labels;
+mod nvidia_labels;
+mod ownership;
+pub mod pins;
+mod pools;
+mod role;
+
+pub use assess::{Observed, Plan, assess};
+pub use fit::Verdict;
+pub use images::PlannedImage;
+pub use intend::{Freeze, Intent, intend};
+pub use ownership::{Change, Edit, Subject};
+
+/// Something that the agent wants on the Node, and the reason to show for it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wanted<T> {
+    pub what: T,
+    pub why: String,
+}
+
+type WantedLabels = std::collections::BTreeMap<String, Wanted<String>>;

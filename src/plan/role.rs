@@ -1,0 +1,106 @@
+//! The roles table: whether a node is a worker, and which dedicated taint it gets.
+
+use super::Wanted;
+use crate::{
+    config::{Role, Settings},
+    model::{
+        inventory::{Inventory, Kind},
+        names::label,
+        quantity::{CPU, MEMORY, Resources},
+        taint::{Effect, Taint},
+        text,
+    },
+};
+
+pub struct Situation<'a> {
+    pub settings: &'a Settings,
+    pub inventory: &'a Inventory,
+    pub allocatable: &'a Resources,
+    pub foreign_taints: &'a [Taint],
+    pub pool_taints: Vec<&'a Taint>,
+    pub owned_taints: &'a [Taint],
+    pub hand_set_worker: bool,
+    /// Whether the agent's worker label is there; `Some` while a pool that could change the role is undecided.
+    pub held_worker: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Decision {
+    pub role: Role,
+    pub is_worker: bool,
+    /// Why it is a worker, or is not.
+    pub why: String,
+    pub taint: Option<Wanted<Taint>>,
+}
+
+impl Situation<'_> {
+    pub fn decide(&self) -> Decision {
+        let role = if self.hand_set_worker { Role::Shared } else { self.settings.role.unwrap_or_default() };
+        let (is_worker, why) = self.worker(role);
+        Decision { role, is_worker, why, taint: self.dedicated_taint(role, is_worker) }
+    }
+
+    fn is_lasting_and_hard(&self, taint: &Taint) -> bool {
+        taint.effect.is_hard() && !self.settings.is_passing(&taint.key)
+    }
+
+    fn worker(&self, role: Role) -> (bool, String) {
+        let accelerators = self.inventory.accelerators.len();
+        let mut taints = self.foreign_taints.iter().chain(self.pool_taints.iter().copied());
+        if self.hand_set_worker {
+            (true, "someone set node-type=worker by hand".into())
+        } else if let Some(taint) = taints.find(|taint| self.is_lasting_and_hard(taint)) {
+            (false, format!("the taint {taint} keeps ordinary pods off"))
+        } else if accelerators > 0 && role == Role::Dedicated {
+            (false, "role: dedicated".into())
+        } else if let Some(was_worker) = self.held_worker {
+            (was_worker, "as before, until NVML answers and its pools are known".into())
+        } else if accelerators > 0 && role == Role::Shared {
+            (true, "role: shared".into())
+        } else {
+            self.has_room(accelerators)
+        }
+    }
+
+    fn has_room(&self, accelerators: usize) -> (bool, String) {
+        let (cpu_needed, memory_needed) = self.settings.worker.needs(accelerators);
+        let Some((cpu, memory)) = self.allocatable.get(CPU).zip(self.allocatable.get(MEMORY)) else {
+            return (false, "its CPU and memory are not known".into());
+        };
+        let has_room = *cpu >= cpu_needed && *memory >= memory_needed;
+        let why = format!(
+            "it has {} CPUs and {}, and a worker needs {} and {}",
+            cpu.as_cores(),
+            text::bytes(memory.units()),
+            cpu_needed.as_cores(),
+            text::bytes(memory_needed.units()),
+        );
+        (has_room, why)
+    }
+
+    fn dedicated_taint(&self, role: Role, is_worker: bool) -> Option<Wanted<Taint>> {
+        let kind = self.inventory.kind()?;
+        let soft = |taint: Taint| Wanted {
+            what: Taint { effect: Effect::PreferNoSchedule, ..taint },
+            why: "steers ordinary pods elsewhere, and strands none".into(),
+        };
+        if let Some(choice) = &self.settings.dedicated_taint {
+            let taint = choice.0.clone()?;
+            let is_undecided = self.held_worker.is_some() && role == Role::Auto && !self.owned_taints.contains(&taint);
+            let is_shared = is_worker || role == Role::Shared || is_undecided;
+            return Some(if is_shared { soft(taint) } else { Wanted { what: taint, why: "dedicatedTaint".into() } });
+        }
+
+        let taint = match kind {
+            Kind::Tpu => Taint::new(label::TPU, "enabled", Effect::NoSchedule),
+            _ => Taint::new(kind.resource(), "present", Effect::NoSchedule),
+        };
+        // One that is there already stays, so that a maintenance taint coming and going moves nothing else.
+        let is_owned = self.owned_taints.iter().any(|owned| owned.key == taint.key);
+        let covers = |other: &Taint| other.key == taint.key || self.is_lasting_and_hard(other);
+        if !is_owned && self.foreign_taints.iter().any(covers) {
+            return None;
+        }
+        Some(if role == Role::Dedicated { Wanted { what: taint, why: "role: dedicated".into() } } else { soft(taint) })
+    }
+}

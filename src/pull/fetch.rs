@@ -1,0 +1,186 @@
+//! A pull from a registry: stage the layers where that is safe, and let CRI finish.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Job, Route,
+    download::Origin,
+    lock, presence,
+    scratch::{self, Scratch},
+    stage::{self, Stage, StageError},
+};
+use crate::{
+    model::{
+        condition::Reason,
+        image::{ImageName, Login, PullError},
+        oci::Layer,
+    },
+    registry::{
+        self, Blob, Endpoint, Repository,
+        credentials::Sources,
+        manifest::{self, ManifestError},
+    },
+    runtime::settings::Settings,
+};
+
+const ASK_EVERY: Duration = Duration::from_millis(500);
+
+pub async fn pull(job: &Job<'_>, name: &ImageName) -> Result<Route, PullError> {
+    let present = presence::image(job.runtime, &name.to_string()).await?;
+    if present.is_some() && name.is_digest() {
+        return Ok(Route::Present);
+    }
+    let known = job
+        .runtime
+        .settings(&job.host)
+        .await
+        .and_then(|settings| Ok((registry::endpoints(&job.host, &settings.registry, name)?, settings)));
+    let endpoints = known.as_ref().map_or(&[][..], |(endpoints, _)| endpoints);
+    let digests = present.as_ref().map_or(&[][..], |image| &image.repo_digests);
+
+    let mut outcome = Ok(Route::Present);
+    for login in job.unless_cancelled(async { Ok::<_, PullError>(logins(job, name, endpoints).await) }).await? {
+        outcome = match &known {
+            Ok((endpoints, settings)) => {
+                Attempt { job, name, login: login.as_ref(), settings }.run(endpoints, digests).await
+            }
+            Err(why) => finish(job, name, login.as_ref()).await.map(|()| Route::Runtime("settings", why.clone())),
+        };
+        if !outcome.as_ref().is_err_and(|error| error.reason == Reason::ImageDenied) {
+            break;
+        }
+    }
+    // Only the runtime could tell whether the tag had moved.
+    if outcome.is_ok() && present.is_some() && presence::image(job.runtime, &name.to_string()).await? == present {
+        return Ok(Route::Present);
+    }
+    outcome
+}
+
+/// The registry's credentials, then its mirrors' own. With none, one try without.
+async fn logins(job: &Job<'_>, name: &ImageName, endpoints: &[Endpoint]) -> Vec<Option<Login>> {
+    let sources =
+        Sources { host: &job.host, secrets: job.puller.options.secrets.as_ref(), providers: job.providers.as_ref() };
+    let mut places = vec![name.clone()];
+    let mirrors = endpoints.iter().map(Endpoint::host).filter(|host| *host != name.host());
+    places.extend(mirrors.map(|host| ImageName { registry: host.to_owned(), ..name.clone() }));
+    let mut logins = Vec::new();
+    for place in places {
+        let login = |credential| Some(Login { host: place.host().to_owned(), credential });
+        logins.extend(sources.find(&place).await.into_iter().map(login));
+    }
+    if logins.is_empty() { vec![None] } else { logins }
+}
+
+struct Attempt<'a> {
+    job: &'a Job<'a>,
+    name: &'a ImageName,
+    login: Option<&'a Login>,
+    settings: &'a Settings,
+}
+
+impl Attempt<'_> {
+    /// `have` are the repository digests of the image that the name stands for on the node.
+    async fn run(&self, endpoints: &[Endpoint], have: &[String]) -> Result<Route, PullError> {
+        let Self { job, name, login, settings } = *self;
+        let (environment, stall_timeout) = (&settings.registry.environment, job.settings.stall_timeout());
+        let repository = Arc::new(Repository::new(&job.host, name, endpoints, environment, login, stall_timeout));
+        let read = job.unless_cancelled(async {
+            let digest = repository.resolve().await?;
+            if have.contains(&name.at(&digest).to_string()) {
+                return Ok(None);
+            }
+            manifest::read(&*repository, &digest, &job.puller.architecture).await.map(Some)
+        });
+        let image = match read.await {
+            Ok(Some(image)) => image,
+            Ok(None) => return Ok(Route::Present),
+            Err(ManifestError::NotUnderstood(why)) => return self.leave_to_runtime("format", why).await,
+            // Go accepts certificates that rustls refuses, such as a CA's own used for the server.
+            Err(ManifestError::Failed(error)) if error.message.contains("certificate") => {
+                return self.leave_to_runtime("tls", error.message).await;
+            }
+            Err(ManifestError::Failed(error)) => return Err(error),
+        };
+
+        let missing = &image.layers[stage::unpacked(job.runtime, &image.layers).await?..];
+        let bytes = missing.iter().fold(0u64, |sum, layer| sum.saturating_add(layer.blob.size));
+        if bytes > 0 {
+            job.disk.admit(bytes.saturating_mul(if settings.keeps_blobs { 2 } else { 1 }))?;
+        }
+        scratch::sweep(job.puller, job.runtime).await?;
+        let earlier = lock(&job.puller.unstageable).get(&name.to_string()).cloned();
+        let (word, why) = match (&settings.unstageable, earlier) {
+            _ if !job.settings.staging() => ("disabled", "staging is turned off".into()),
+            (Some(why), _) => ("unsupported", why.clone()),
+            (_, Some(why)) => ("failed", why),
+            _ if bytes < job.settings.stage_from() => ("small", "there is little to download".into()),
+            _ => match self.stage(&repository, &image.layers).await {
+                Ok(()) => return Ok(Route::Staged),
+                Err(StageError::Failed(error)) => return Err(error),
+                Err(StageError::Unsure(cause)) => {
+                    let why = format!("staging failed: {}", crate::model::text::printable(&cause));
+                    lock(&job.puller.unstageable).insert(name.to_string(), why.clone());
+                    ("failed", why)
+                }
+            },
+        };
+        self.leave_to_runtime(word, why).await
+    }
+
+    async fn leave_to_runtime(&self, word: &'static str, why: String) -> Result<Route, PullError> {
+        tracing::debug!(image = %self.name, "leaving it to the runtime, because {why}");
+        finish(self.job, self.name, self.login).await.map(|()| Route::Runtime(word, why))
+    }
+
+    async fn stage(&self, repository: &Arc<Repository>, layers: &[Layer]) -> Result<(), StageError> {
+        let Self { job, name, login, settings } = *self;
+        let scratch = Scratch::open(job, &name.to_string()).await?;
+        let registry = name.registry.rsplit_once(':').map_or(&*name.registry, |(host, _)| host);
+        let stage = Stage {
+            job,
+            runtime: &scratch.runtime,
+            blobs: settings.keeps_blobs.then(|| job.host.path(&settings.content_folder)),
+            labels: vec![(format!("containerd.io/distribution.source.{registry}"), name.repository.clone())],
+        };
+        let outcome = async {
+            stage.run(layers, |layer| Origin::Registry(Blob::new(repository.clone(), &layer.blob))).await?;
+            Ok(finish(job, name, login).await?)
+        };
+        let outcome = outcome.await;
+        scratch.close(outcome.is_err()).await;
+        outcome
+    }
+}
+
+/// CRI's own pull, watched for a full disk and for a stall.
+async fn finish(job: &Job<'_>, name: &ImageName, login: Option<&Login>) -> Result<(), PullError> {
+    let watch = async {
+        let (mut seen, mut moved) = ((0, job.disk.free()), Instant::now());
+        loop {
+            tokio::time::sleep(ASK_EVERY).await;
+            let (free, (done, total)) = (job.disk.free(), job.runtime.downloads().await?);
+            if total > 0 {
+                job.progress.set(done, total);
+            }
+            // While it unpacks, only the disk shows that it is moving.
+            if done != seen.0 || free.abs_diff(seen.1) > 4 << 20 {
+                (seen, moved) = ((done, free), Instant::now());
+            } else if moved.elapsed() > job.settings.stall_timeout() {
+                break;
+            }
+        }
+        Err(PullError::new(Reason::ImagePullFailing, "the runtime's transfer stalled"))
+    };
+    job.unless_cancelled(async {
+        tokio::select! {
+            pulled = job.runtime.pull(name, login) => pulled,
+            stalled = watch, if job.runtime.is_containerd() => stalled,
+            full = job.disk.until_full() => Err(full),
+        }
+    })
+    .await
+}
