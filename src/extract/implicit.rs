@@ -10,7 +10,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, Gid, Mode, OFlags, ResolveFlags, Stat, Uid, XattrFlags},
+    fs::{self, Gid, Mode, OFlags, ResolveFlags, Uid, XattrFlags},
     io::Errno,
 };
 
@@ -24,12 +24,6 @@ struct Folder {
     is_described: bool,
     /// It was made while its parent still stood in for a lower directory.
     is_under_implicit: bool,
-    /// The group that a setgid directory hands down.
-    handed_down: Option<u32>,
-}
-
-fn handed_down(stat: &Stat) -> Option<u32> {
-    Mode::from_raw_mode(stat.st_mode).contains(Mode::SGID).then_some(stat.st_gid)
 }
 
 /// In order of path, so parents come first.
@@ -37,11 +31,10 @@ fn handed_down(stat: &Stat) -> Option<u32> {
 pub struct Implicit(BTreeMap<PathBuf, Folder>);
 
 impl Implicit {
-    pub(super) fn add(&mut self, path: &Path, stat: &Stat) {
+    pub(super) fn add(&mut self, path: &Path) {
         let parent = path.parent().and_then(|parent| self.0.get(parent));
         let is_under_implicit = parent.is_some_and(|parent| !parent.is_described);
-        self.0
-            .insert(path.to_owned(), Folder { is_described: false, is_under_implicit, handed_down: handed_down(stat) });
+        self.0.insert(path.to_owned(), Folder { is_described: false, is_under_implicit });
     }
 
     pub(super) fn describe(&mut self, path: &Path) {
@@ -50,10 +43,13 @@ impl Implicit {
         }
     }
 
+    /// Those at or below `top`.
+    pub(super) fn below(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
+        self.0.range(top.to_owned()..).map(|(path, _)| path).take_while(move |path| path.starts_with(top))
+    }
+
     pub(super) fn forget(&mut self, removed: &Path) {
-        let below =
-            self.0.range(removed.to_owned()..).map(|(path, _)| path).take_while(|path| path.starts_with(removed));
-        for path in below.cloned().collect::<Vec<_>>() {
+        for path in self.below(removed).cloned().collect::<Vec<_>>() {
             self.0.remove(&path);
         }
     }
@@ -62,25 +58,25 @@ impl Implicit {
     pub fn settle(self, root: &Path, lowers: &[PathBuf]) -> io::Result<()> {
         let root = File::open(root)?;
         let lowers = lowers.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
-        let mut groups: BTreeMap<&Path, Option<u32>> = BTreeMap::new();
+        // The groups that setgid directories would have handed down, had they been settled from the start.
+        let mut groups: BTreeMap<&Path, Gid> = BTreeMap::new();
         for (path, folder) in &self.0 {
             let own = open_beneath(&root, path)?;
-            let model = nearest(&lowers, path)?;
-            let (uid, gid, mode, group) = match &model {
-                Some(model) => fs::fstat(model).map(|it| (it.st_uid, it.st_gid, it.st_mode, handed_down(&it)))?,
-                None => {
-                    let parents =
-                        path.parent().and_then(|parent| groups.get(parent)).filter(|_| folder.is_under_implicit);
-                    let group = parents.copied().unwrap_or(folder.handed_down);
-                    (0, group.unwrap_or(0), if group.is_some() { 0o2755 } else { 0o755 }, group)
+            let Some(model) = nearest(&lowers, path)? else {
+                let inherits = folder.is_under_implicit && !folder.is_described;
+                if let Some(group) = path.parent().and_then(|parent| groups.get(parent)).filter(|_| inherits) {
+                    fs::fchown(&own, None, Some(*group))?;
                 }
+                continue;
             };
-            groups.insert(path, group);
-            if !folder.is_described && (model.is_some() || group != folder.handed_down) {
-                fs::fchown(&own, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))?;
-                fs::fchmod(&own, Mode::from_raw_mode(mode))?;
+            let stat = fs::fstat(&model)?;
+            let (group, mode) = (Gid::from_raw(stat.st_gid), Mode::from_raw_mode(stat.st_mode));
+            groups.extend(mode.contains(Mode::SGID).then_some((path.as_path(), group)));
+            if !folder.is_described {
+                fs::fchown(&own, Some(Uid::from_raw(stat.st_uid)), Some(group))?;
+                fs::fchmod(&own, mode)?;
             }
-            model.map_or(Ok(()), |model| copy_xattrs(&model, &own))?;
+            copy_xattrs(&model, &own)?;
         }
         Ok(())
     }

@@ -62,8 +62,6 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn open(job: &Job<'a>, max_inodes: u64) -> io::Result<Self> {
-        // Implicit parents are 0755, whatever the agent was started with.
-        rustix::process::umask(Mode::from_raw_mode(0o022));
         let root = OwnedFd::from(File::open(job.folder)?);
         Ok(Self {
             writeback: Writeback::new(root.try_clone()?, job.dirty_budget, job.guard),
@@ -119,8 +117,10 @@ impl<'a> Tree<'a> {
             fd = open_beneath(&fd, Path::new(step))?;
             if made != Err(Errno::EXIST) {
                 made?;
+                // Whatever the umask, and without a parent's setgid bit.
+                fs::fchmod(&fd, Mode::from_raw_mode(0o755))?;
                 self.count_inode()?;
-                self.implicit.add(&reached, &fs::fstat(&fd)?);
+                self.implicit.add(&reached);
             }
         }
         Ok(fd)
@@ -197,6 +197,10 @@ impl<'a> Tree<'a> {
 
     fn whiteout(&mut self, folder: &Folder, name: &OsStr, hidden: &OsStr, entry: &Entry) -> io::Result<()> {
         if name.as_bytes() == OPAQUE {
+            // In a first layer containerd then deletes the folders that had no entry of their own, files and all.
+            if self.is_base && self.implicit.below(&folder.real).any(|path| *path != folder.real) {
+                return Err(invalid("an opaque marker in the first layer follows files in undescribed folders"));
+            }
             let mark = || fs::fsetxattr(&folder.fd, "trusted.overlay.opaque", b"y", XattrFlags::empty());
             return Ok(if self.is_base { Ok(()) } else { mark() }?);
         }

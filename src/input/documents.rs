@@ -62,6 +62,9 @@ fn hint(message: &str, line: &str) -> String {
     if line[..line.len() - line.trim_start().len()].contains('\t') {
         return "; YAML is indented with spaces, not tabs".into();
     }
+    if message.contains("too large or too complex") {
+        return format!("; the limits are {MAX_DEPTH} levels of nesting, and {MAX_ALIASED} values from aliases");
+    }
     if line.contains("{{") {
         return "; render a template first, as with `helm template`".into();
     }

@@ -154,7 +154,12 @@ impl Stage<'_> {
     ) -> Result<Done, StageError> {
         let scratch = self.runtime.prepare(None).await?;
         let folder = self.folder(&scratch)?;
-        let spool = self.blobs.as_deref().map(unnamed_file).transpose()?;
+        // containerd 2 makes the folder only for its first blob.
+        let spool = self
+            .blobs
+            .as_deref()
+            .map(|blobs| fs::create_dir_all(blobs).and_then(|()| unnamed_file(blobs)))
+            .transpose()?;
         let (sink, mut chunks) = mpsc::channel(1);
         let (buffers, progress) = (self.job.puller.buffers.join(), self.job.progress.clone());
         let download = AbortOnDropHandle::new(tokio::spawn(

@@ -99,14 +99,14 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Gives up only after several tries in a row, or a whole stall timeout, have brought nothing.
+    /// Gives up only after several tries in a row, or two stalls, have brought nothing.
     pub async fn fill(&mut self, mut buffer: &mut [u8], on_progress: impl Fn(u64)) -> Result<(), PullError> {
         let (mut delays, mut last_progress) = (backoff().build(), Instant::now());
         while !buffer.is_empty() {
             if let Err(failure) = self.receive().await {
                 self.response = None;
                 let is_hopeless =
-                    failure.error.is_permanent() || last_progress.elapsed() >= self.blob.repository.stall_timeout;
+                    failure.error.is_permanent() || last_progress.elapsed() >= 2 * self.blob.repository.stall_timeout;
                 let delay = delays.next().filter(|_| !is_hopeless).ok_or(failure.error)?;
                 tokio::time::sleep(delay + failure.retry_after.unwrap_or_default()).await;
                 continue;

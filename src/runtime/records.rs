@@ -31,7 +31,9 @@ impl Runtime {
     /// Changes these labels and no others. An empty value deletes one.
     pub async fn label_record(&self, name: &str, labels: Labels) -> Result<(), PullError> {
         let mask = Some(label_mask(&labels));
-        let change = Change { mask, record: Some(Record { name: name.to_owned(), labels, target: None }) };
+        // The mask leaves the target alone, but containerd crashes on an update that has none at all.
+        let change =
+            Change { mask, record: Some(Record { name: name.to_owned(), labels, target: Some(Default::default()) }) };
         self.records().update(self.request(change)).await.unless(Code::NotFound, "label an image").map(drop)
     }
 

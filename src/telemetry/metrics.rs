@@ -3,7 +3,7 @@
 use std::{sync::atomic::AtomicU64, time::Duration};
 
 use prometheus_client::{
-    encoding::text::encode,
+    encoding::text::encode_registry,
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
@@ -15,6 +15,8 @@ use crate::model::{
     label::sanitize,
     names::condition::WORKLOADS_READY,
 };
+
+const PREFIX: &str = "gpu_node_agent";
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -38,7 +40,7 @@ impl Metrics {
         // These two are node-problem-detector's, so that its dashboards keep working.
         own.registry.register("problem_gauge", "Whether a problem affects the node", own.problem_gauge.clone());
         own.registry.register("problem_counter", "Times that a problem has occurred", own.problem_counter.clone());
-        let registry = own.registry.sub_registry_with_prefix("gpu_node_agent");
+        let registry = own.registry.sub_registry_with_prefix(PREFIX);
         registry.register("condition", "The status of each condition", own.conditions.clone());
         registry.register("accelerators", "Accelerators by kind and model", own.accelerators.clone());
         registry.register("images", "Wanted images by state", own.images.clone());
@@ -50,11 +52,15 @@ impl Metrics {
         own
     }
 
+    /// In Prometheus's own text format, which unlike OpenMetrics lets node-problem-detector's two names stand.
     pub fn encode(&self) -> String {
         let mut text = String::new();
-        encode(&mut text, &self.registry).expect("a String takes any text");
-        // The library adds a suffix that node-problem-detector's name does not have.
-        text.replace("# TYPE problem_counter counter", "# TYPE problem_counter unknown")
+        encode_registry(&mut text, &self.registry).expect("a String takes any text");
+        for name in ["pulls", "pull_seconds", "api_writes"] {
+            text = text.replace(&format!(" {PREFIX}_{name} "), &format!(" {PREFIX}_{name}_total "));
+        }
+        text.replace("problem_counter counter", "problem_counter untyped")
+            .replace("problem_gauge gauge", "problem_gauge untyped")
             .replace("problem_counter_total{", "problem_counter{")
     }
 

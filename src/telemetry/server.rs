@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 
 use super::{Metrics, Vitals};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 fn answer(result: Result<(), String>) -> (StatusCode, String) {
     result.map_or_else(|why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"), |()| (StatusCode::OK, "ok\n".into()))
@@ -22,6 +22,6 @@ pub async fn serve(listener: TcpListener, vitals: Vitals, metrics: Arc<Metrics>)
     let routes = Router::new()
         .route("/healthz", get(async move || answer(live.liveness())))
         .route("/readyz", get(async move || answer(vitals.readiness())))
-        .route("/metrics", get(async move || ([(CONTENT_TYPE, OPEN_METRICS)], metrics.encode())));
+        .route("/metrics", get(async move || ([(CONTENT_TYPE, TEXT_FORMAT)], metrics.encode())));
     axum::serve(listener, routes).await
 }
