@@ -1,0 +1,14 @@
+# Builds for the platform that it is asked for, amd64 or arm64. NVML is loaded at run time, so the base needs glibc.
+ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
+ARG RUNTIME_IMAGE=docker.io/library/debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+ARG PROFILE=release
+WORKDIR /src
+COPY . .
+RUN cargo install --locked --path . --root /out --profile "${PROFILE}"
+
+FROM ${RUNTIME_IMAGE}
+COPY --from=build /out/bin/gpu-node-agent /usr/local/bin/gpu-node-agent
+ENTRYPOINT ["/usr/local/bin/gpu-node-agent"]
+CMD ["run"]

@@ -1,0 +1,41 @@
+{{- define "agent.name" -}}
+{{- contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "agent.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "agent.metadata" -}}
+name: {{ include "agent.name" . }}
+labels:
+  {{- include "agent.selector" . | nindent 2 }}
+{{- end -}}
+
+{{/* Non-empty if any node may pull. */}}
+{{- define "agent.pulls" -}}
+{{- $enabled := dig "enabled" true (.Values.config.pull | default dict) -}}
+{{- range .Values.config.pools -}}
+{{- $enabled = or $enabled (dig "enabled" false (.pull | default dict)) -}}
+{{- end -}}
+{{- if $enabled }}true{{ end -}}
+{{- end -}}
+
+{{/* The host's paths that the pod sees, each under /host. */}}
+{{- define "agent.hostPaths" -}}
+{{- if include "agent.pulls" . }}
+- {path: /, follow: true}
+- {path: {{ .Values.runtime.dataDir | quote }}, type: DirectoryOrCreate, writable: true}
+{{- else }}
+- {path: /sys}
+- {path: /proc/sys/kernel/random/boot_id}
+- {path: /proc/uptime}
+- {path: /dev/kmsg}
+- {path: /usr}
+- {path: /run/nvidia, type: DirectoryOrCreate, follow: true}
+{{- range .Values.driverDirs }}
+- {path: {{ . | quote }}, follow: true}
+{{- end }}
+{{- end }}
+{{- end -}}

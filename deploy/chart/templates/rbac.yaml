@@ -1,0 +1,51 @@
+{{- define "agent.binding" -}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "agent.name" .root }}, namespace: {{ .root.Release.Namespace }}}
+{{- end -}}
+{{- $name := include "agent.name" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "agent.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "agent.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "agent.metadata" . | nindent 2 }}
+{{ include "agent.binding" (dict "root" . "kind" "ClusterRole" "name" $name) }}
+---
+# Events about a Node live in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $name }}-events, namespace: default}
+rules:
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $name }}-events, namespace: default}
+{{ include "agent.binding" (dict "root" . "kind" "Role" "name" (print $name "-events")) }}
+{{- range (.Values.config.prefetch | default dict).namespaces | default list | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: {{ $name }}-prefetch, namespace: {{ . | quote }}}
+rules:
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: {{ $name }}-prefetch, namespace: {{ . | quote }}}
+{{ include "agent.binding" (dict "root" $ "kind" "Role" "name" (print $name "-prefetch")) }}
+{{- end }}

@@ -1,0 +1,56 @@
+image:
+  repository: gpu-node-agent
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# For the agent's own image.
+imagePullSecrets: []
+
+# The agent's config: see docs/configuration.md. A change rolls the pods.
+# With `pull: {enabled: false}` the pod loses the runtime's socket and data, and sees only what probing needs.
+config: {}
+
+# Manifests that pools name under `workloads`, by file name: --set-file 'workloads.vllm\.yaml=vllm.yaml'
+workloads: {}
+
+# Names of Secrets in the release's namespace, for the images that the agent pulls.
+pullSecrets: []
+
+runtime:
+  # Default: found on the host.
+  endpoint: ""
+  # containerd's root: the one host folder that the pod may write. Anywhere else, containerd unpacks alone.
+  dataDir: /var/lib/containerd
+
+# With pulls off: more host folders to mount, for a driver outside /usr and /run/nvidia.
+driverDirs: []
+
+# The first step of an uninstall: every agent removes its labels, taints, conditions and pins.
+cleanup: false
+# Every agent logs what it would change, and changes nothing.
+dryRun: false
+
+# Confines each agent's token to its own Node. Needs Kubernetes 1.30.
+admissionPolicy: true
+
+# For health checks and metrics, on the node's own address.
+port: 20259
+logFormat: text
+logLevel: info
+podMonitor: false
+alertRules: false
+# For the PodMonitor and the PrometheusRule, so that Prometheus selects them.
+monitoringLabels: {}
+
+# docs/performance.md has the measurements behind these. There is no CPU limit, since it would slow every pull.
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 512Mi}
+maxUnavailable: 10%
+nodeSelector: {}
+affinity: {}
+podAnnotations: {}
+extraArgs: []
+
+# Leaves out what only Helm can keep up. For hack/generate.
+plainManifest: false

@@ -1,0 +1,11 @@
+# Beside the GPU Operator. Its gpu-feature-discovery keeps nvidia.com/*, and its pods tolerate the dedicated taint.
+# If nodes register with the gate, give the operator others/gpu-operator-values.yaml too, or its driver pod waits.
+config:
+  health:
+    # The operator builds the driver after the node has joined.
+    bootGrace: 15m
+  gate: {timeout: 20m}
+  pools:
+    - name: gpu
+      selector: capability=gpu
+      role: dedicated

@@ -1,0 +1,8 @@
+# TPU nodes get tpu=enabled as a label and as a NoSchedule taint. Fewer than four chips is a fault.
+# The TPU device plugin must tolerate that taint.
+config:
+  pools:
+    - name: tpu
+      selector: tpu=enabled
+      role: dedicated
+      accelerators: 4

@@ -1,0 +1,2 @@
+# See docs/configuration.md. All of it is optional.
+pools: []
