@@ -1,0 +1,15 @@
+//! Tests against real parts. Each runs in a cluster of its own, from `hack/cluster`.
+
+mod chart;
+mod credentials;
+mod daemon;
+mod faults;
+mod fleet;
+mod images;
+mod kubelet;
+mod layers;
+mod recipes;
+mod scheduler;
+#[path = "../support/mod.rs"]
+mod support;
+mod transfers;

@@ -1,0 +1,120 @@
+//! A simulated machine: a host root with a PCI bus, a kernel log and the fake NVML library.
+
+use std::{
+    fs,
+    io::Write,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use gpu_node_agent::{hardware::saved, model::hardware::Hardware};
+use serde_json::Value;
+
+use super::{Folder, Ran, repo, sh, shell, write};
+
+pub const LIBRARY: &str = "run/nvidia/driver/usr/lib64";
+pub const XID_79: &str = "NVRM: Xid (PCI:0000:10:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.";
+
+pub struct Machine {
+    pub folder: Folder,
+    pub root: String,
+    sequence: AtomicU64,
+}
+
+pub fn xid(code: u32) -> String {
+    format!("NVRM: Xid (PCI:0000:10:00): {code}, pid=4242, name=python, something happened")
+}
+
+impl Machine {
+    /// GPU N is at `0000:1N:00`.
+    pub fn h100(gpus: usize) -> Self {
+        let folder = Folder::new();
+        let root = folder.at("host").display().to_string();
+        sh(&format!("{} {root} {gpus}", repo("hack/simulate")));
+        Self { folder, root, sequence: AtomicU64::new(0) }
+    }
+
+    pub fn without_driver(gpus: usize) -> Self {
+        let machine = Self::h100(gpus);
+        machine.remove("run");
+        machine
+    }
+
+    pub fn path(&self, path: &str) -> String {
+        format!("{}/{path}", self.root)
+    }
+
+    pub fn remove(&self, path: &str) {
+        fs::remove_dir_all(self.path(path)).unwrap();
+    }
+
+    fn append(&self, path: &str, text: &str) {
+        fs::File::options().append(true).open(self.path(path)).unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// Settings of the fake library, with `;` between them.
+    pub fn nvml(&self, settings: &str) -> &Self {
+        self.append(&format!("{LIBRARY}/nvml.conf"), &format!("{}\n", settings.replace("; ", "\n")));
+        self
+    }
+
+    /// `ids` is `vendor:device:class`.
+    pub fn pci(&self, address: &str, ids: &str, driver: &str) -> &Self {
+        let device = self.path(&format!("sys/bus/pci/devices/{address}"));
+        for (file, id) in ["vendor", "device", "class", "subsystem_device"].iter().zip(ids.split(':')) {
+            write(format!("{device}/{file}"), format!("0x{id}\n"));
+        }
+        if !driver.is_empty() {
+            std::os::unix::fs::symlink(format!("../../drivers/{driver}"), format!("{device}/driver")).unwrap();
+        }
+        self
+    }
+
+    pub fn log_at(&self, seconds: u64, message: &str) -> &Self {
+        let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
+        self.append("dev/kmsg", &format!("4,{sequence},{seconds}000000,-;{message}\n"));
+        self
+    }
+
+    pub fn log(&self, message: &str) -> &Self {
+        self.log_at(100, message)
+    }
+
+    pub fn reboot(&self) {
+        write(self.path("dev/kmsg"), "");
+        write(self.path("proc/sys/kernel/random/boot_id"), format!("{:032x}\n", fastrand::u128(..)));
+        self.sequence.store(0, Ordering::Relaxed);
+    }
+
+    pub fn run(&self, command: &str, config: &str) -> Ran {
+        let config = self.folder.file("config.yaml", config);
+        shell(&format!("agent {command} --host-root {} --config {config}", self.root))
+    }
+
+    pub fn plan(&self, config: &str) -> Value {
+        self.run("plan -o json", config).json()
+    }
+
+    pub fn plan_on(&self, node: &Value, config: &str) -> Value {
+        self.run(&format!("plan -o json --node {}", self.folder.file("node.json", node.to_string())), config).json()
+    }
+
+    pub fn health(&self) -> String {
+        super::condition(&self.plan(""), "AcceleratorUnhealthy")
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        saved::parse(&self.run("probe -o json", "health: {deadline: 3s}").out).unwrap()
+    }
+}
+
+/// A Node as a kubelet registers it, with taints in `kubectl taint` syntax.
+pub fn node(name: &str, cpus: u32, gibibytes: u32, taints: &[&str]) -> Value {
+    let taints: Vec<_> =
+        taints.iter().map(|taint| taint.parse::<gpu_node_agent::model::taint::Taint>().unwrap()).collect();
+    serde_json::json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/arch": gpu_node_agent::hardware::system::architecture()}},
+        "spec": {"taints": taints},
+        "status": {"allocatable": {"cpu": cpus.to_string(), "memory": format!("{gibibytes}Gi"), "pods": "110"}},
+    })
+}
