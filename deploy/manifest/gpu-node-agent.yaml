@@ -124,6 +124,7 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /etc/gpu-node-agent, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
             - name: host-0
               mountPath: "/host"
               readOnly: true
@@ -134,6 +135,8 @@ spec:
       volumes:
         - name: config
           configMap: {name: gpu-node-agent}
+        # For a compressed archive, where containerd's root cannot be written.
+        - {name: scratch, emptyDir: {}}
         - name: host-0
           hostPath: {path: "/", type: ""}
         - name: host-1

@@ -24,7 +24,7 @@ const MINUTE: Duration = Duration::from_mins(1);
 pub struct Announcer {
     queue: mpsc::Sender<Event>,
     metrics: Arc<Metrics>,
-    /// By message: the occurrence last published, and when.
+    /// By topic: the occurrence last published, and when.
     noticed: HashMap<String, (u64, Instant)>,
     freeze: Option<Freeze>,
     rehearsed: Vec<String>,
@@ -64,16 +64,15 @@ impl Announcer {
             plan.freeze.iter().for_each(|freeze| tracing::warn!("{freeze}"));
         }
         let is_recent = |at: &Instant| at.elapsed() < MINUTE;
-        self.noticed
-            .retain(|message, (_, at)| is_recent(at) || plan.notices.iter().any(|notice| notice.message == *message));
+        self.noticed.retain(|topic, (_, at)| is_recent(at) || plan.notices.iter().any(|notice| notice.topic == *topic));
         let room = NOTICES_A_MINUTE.saturating_sub(self.noticed.values().filter(|(_, at)| is_recent(at)).count());
         let is_news = |notice: &&Event| {
             self.noticed
-                .get(&notice.message)
+                .get(&notice.topic)
                 .is_none_or(|(occurrence, at)| *occurrence != notice.occurrence && !is_recent(at))
         };
         for notice in plan.notices.iter().filter(is_news).take(room).collect::<Vec<_>>() {
-            self.noticed.insert(notice.message.clone(), (notice.occurrence, Instant::now()));
+            self.noticed.insert(notice.topic.clone(), (notice.occurrence, Instant::now()));
             self.metrics.problem(&notice.reason);
             self.send(notice.clone());
         }

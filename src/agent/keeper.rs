@@ -181,14 +181,19 @@ impl Keeper {
                 let images = self.entries.get(source).and_then(|entry| entry.found.as_ref());
                 images.into_iter().flatten().map(|image| (image, *need)).collect::<Vec<_>>()
             };
-            // A folder's other archives keep their pins while a new one is imported.
             let awaits_archive = self
                 .entries
                 .iter()
                 .any(|(source, entry)| matches!(source, ImageSource::Archive(_)) && entry.found.is_none());
             let wanted = order.wanted.iter().flat_map(found).collect();
-            let release_others = order.is_complete && !awaits_archive;
-            let pinning = Pinning { owner: Owner::Daemon, wanted, cap: order.settings.max_pinned(), release_others };
+            let release_others = order.is_complete;
+            let pinning = Pinning {
+                owner: Owner::Daemon,
+                wanted,
+                cap: order.settings.max_pinned(),
+                release_others,
+                awaits_archive,
+            };
             self.unpinned = self.pins.sync(&self.puller, runtime, pinning).await?;
         }
         Ok(())

@@ -111,7 +111,7 @@ pub fn fresh_node() -> Node {
 /// A Node's hardware as its agent recorded it. Nothing was looked at, so its health stays as reported.
 pub fn recorded(node: &Node) -> Option<Hardware> {
     let State { inventory, boot_id, .. } = State::of(node).ok()??;
-    Some(Hardware { inventory, boot_id, bus_error: Some("the node is elsewhere".into()), ..Hardware::default() })
+    Some(Hardware { inventory, boot_id, is_recorded: true, ..Hardware::default() })
 }
 
 pub fn is_this_host(node: &Node, host: &Host) -> bool {

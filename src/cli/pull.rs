@@ -97,7 +97,13 @@ impl Args {
         if let (Ok(runtime), false) = (&runtime, self.no_pin) {
             let images = outcomes.iter().flat_map(|(_, outcome, _)| outcome).flat_map(|(_, images)| images);
             let wanted = images.map(|image| (image, Need::Required)).collect();
-            let pinning = Pinning { owner: Owner::Command, wanted, cap: settings.max_pinned(), release_others: false };
+            let pinning = Pinning {
+                owner: Owner::Command,
+                wanted,
+                cap: settings.max_pinned(),
+                release_others: false,
+                awaits_archive: false,
+            };
             for (id, why) in Pins::default().sync(&puller, runtime, pinning).await? {
                 tracing::warn!("{id:.19} is not pinned: {why}");
             }

@@ -49,6 +49,21 @@ impl Config {
         Ok(())
     }
 
+    /// Selectors that ask for a key which a pool sets, and which they therefore never see.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let asked = self
+            .pools
+            .iter()
+            .flat_map(|pool| pool.selector.iter().flat_map(|it| &it.0).map(move |wanted| (pool, &wanted.key)));
+        asked.filter_map(|(pool, key)| {
+            let setter = self.pools.iter().find(|other| other.labels().any(|own| own.0 == key))?;
+            Some(format!(
+                "pool {:?} selects on {key}, which pool {:?} sets, so it sees no node as having it",
+                pool.name, setter.name
+            ))
+        })
+    }
+
     /// Whether any node could be asked to pull something.
     pub fn wants_images(&self) -> bool {
         !self.prefetch.namespaces.is_empty()

@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
+    fs::{File, FileTimes},
     io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -75,6 +75,11 @@ impl Implicit {
             if !folder.is_described {
                 fs::fchown(&own, Some(Uid::from_raw(stat.st_uid)), Some(group))?;
                 fs::fchmod(&own, mode)?;
+                // Any entry made in it would have changed its time again. An opaque marker makes none.
+                if fs::Dir::read_from(&own)?.nth(2).is_none() {
+                    let (from, to) = (File::from(model.try_clone()?).metadata()?, File::from(own.try_clone()?));
+                    to.set_times(FileTimes::new().set_accessed(from.accessed()?).set_modified(from.modified()?))?;
+                }
             }
             copy_xattrs(&model, &own)?;
         }

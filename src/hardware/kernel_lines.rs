@@ -55,13 +55,14 @@ impl KernelLines {
     }
 
     fn add(&mut self, address: String, error: KernelError, words: &str, sighting: Sighting) -> bool {
+        let text = text::shorten(&text::printable(words), MAX_TEXT);
         if let Some(event) = self.events.iter_mut().find(|event| event.error == error && event.address == address) {
             if event.seen.len() == MAX_REPEATS {
                 event.seen.pop_front();
             }
             event.seen.push_back(sighting);
+            event.text = text;
         } else if self.events.len() < MAX_EVENTS {
-            let text = text::shorten(&text::printable(words), MAX_TEXT);
             self.events.push(KernelEvent { address, error, text, seen: [sighting].into() });
         }
         true

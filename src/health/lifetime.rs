@@ -1,6 +1,6 @@
 //! A fatal fault lasts until the hardware says that it is gone, an operator says so, or the machine reboots.
 
-use super::{Evidence, memory::MAX_RETIRED_PAGES, xid};
+use super::{Evidence, memory::MAX_RETIRED_PAGES, recovery::REFUSES_QUERIES, xid};
 use crate::model::{
     fault::{Action, BootMemory, Finding, Problem, Severity},
     hardware::{KernelError, Recovery},
@@ -45,10 +45,10 @@ fn is_gone(evidence: &Evidence, fault: &Finding) -> bool {
         return evidence.settings.xid(code).is_some_and(|rule| rule.action == Action::None);
     }
     let hardware = evidence.hardware;
-    let Some(address) = &fault.device else { return hardware.bus_error.is_none() };
+    let Some(address) = &fault.device else { return hardware.bus_error.is_none() && evidence.pools_known };
     if fault.reason == Problem::AcceleratorMissing {
         let is_back = |kind: Kind| hardware.inventory.of_kind(kind).any(|device| device.address == *address);
-        return hardware.bus_error.is_none() && evidence.known.at(address).is_none_or(|device| is_back(device.kind));
+        return hardware.shows_the_bus() && evidence.known.at(address).is_none_or(|device| is_back(device.kind));
     }
     let Some(reading) = hardware.readings.get(address).filter(|reading| reading.failure.is_none()) else {
         return false;
@@ -57,7 +57,9 @@ fn is_gone(evidence: &Evidence, fault: &Finding) -> bool {
         Problem::RowRemapFailed => reading.remap_failed == Some(false),
         Problem::TooManyRetiredPages => reading.retired_pages.is_some_and(|pages| pages < MAX_RETIRED_PAGES),
         Problem::UncorrectableEcc => reading.uncorrectable_ecc == Some(0),
-        Problem::RecoveryRequired => reading.recovery_action == Some(Recovery::None),
+        Problem::RecoveryRequired => {
+            reading.recovery_action.map_or(fault.evidence == REFUSES_QUERIES, |action| action == Recovery::None)
+        }
         _ => true,
     }
 }

@@ -27,6 +27,8 @@ pub struct Evidence<'a> {
     pub known: &'a Inventory,
     /// The count that the node's pools demand.
     pub expected: Option<usize>,
+    /// False under a bad config, which says nothing of the count.
+    pub pools_known: bool,
     pub settings: &'a Health,
 }
 

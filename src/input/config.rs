@@ -24,6 +24,8 @@ pub fn parse(source: &Source, folder: &Path) -> Result<Config, InputError> {
     let mut config = documents.pop().unwrap_or_default();
     config.check().map_err(|cause| source.error(cause))?;
 
+    config.warnings().for_each(|warning| tracing::warn!("{}", source.error(warning)));
+
     let admission = Admission::offline(config.extended_resource_toleration);
     for (index, pool) in config.pools.iter_mut().enumerate() {
         let place = format!("{}: pools[{index}].workloads", source.name);

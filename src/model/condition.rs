@@ -42,13 +42,15 @@ pub struct Event {
     pub warning: bool,
     pub reason: String,
     pub message: String,
+    /// The same for every Event about the same thing.
+    pub topic: String,
     /// Changes when the same thing happens again.
     pub occurrence: u64,
 }
 
 impl Event {
     pub fn normal(reason: impl ToString, message: String) -> Self {
-        Self { warning: false, reason: reason.to_string(), message, occurrence: 0 }
+        Self { warning: false, reason: reason.to_string(), topic: message.clone(), message, occurrence: 0 }
     }
 
     pub fn warning(reason: impl ToString, message: String) -> Self {

@@ -34,9 +34,17 @@ pub struct Hardware {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub earlier_readings: Vec<Readings>,
     pub kernel_log: KernelLog,
+    /// Taken from a Node's state, where lost devices still stand, and not from a machine.
+    #[serde(skip)]
+    pub is_recorded: bool,
 }
 
 impl Hardware {
+    /// Whether a device's presence or absence in the inventory proves anything.
+    pub fn shows_the_bus(&self) -> bool {
+        self.bus_error.is_none() && !self.is_recorded
+    }
+
     /// Takes over the readings of the poll before.
     pub fn following(mut self, previous: &Self) -> Self {
         let all = previous.earlier_readings.iter().chain([&previous.readings]);
@@ -154,7 +162,7 @@ impl KernelLog {
 pub struct KernelEvent {
     pub address: String,
     pub error: KernelError,
-    /// What the first line said.
+    /// What the latest line said.
     pub text: String,
     /// The latest repeats, oldest first.
     pub seen: VecDeque<Sighting>,

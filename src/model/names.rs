@@ -42,7 +42,6 @@ pub mod nvidia {
 
     /// Keys that gpu-feature-discovery writes and the agent never does.
     pub const GFD_MARKS: [&str; 3] = ["nvidia.com/gfd.timestamp", "nvidia.com/gpu.replicas", "nvidia.com/mps.capable"];
-    pub const DEPLOY_GFD: &str = "nvidia.com/gpu.deploy.gpu-feature-discovery";
     pub const DEPLOY_CLIENT: &str = "nvidia.com/gpu.deploy.client";
     pub const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 }

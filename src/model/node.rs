@@ -53,7 +53,6 @@ impl Node {
 
     pub fn runs_gpu_feature_discovery(&self) -> bool {
         nvidia::GFD_MARKS.iter().any(|key| self.labels.contains_key(*key))
-            || self.label(nvidia::DEPLOY_GFD) == Some("true")
     }
 
     /// Whether the GPU Operator wants NVML's clients out of its way.

@@ -15,6 +15,9 @@ pub struct State {
     /// Owned labels, with the values that the agent wrote.
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// Keys of taints that someone changed. They stay theirs for as long as they stand.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub ceded_taints: BTreeSet<String>,
     pub pools: BTreeSet<String>,
     pub inventory: Inventory,
     #[serde(skip_serializing_if = "Option::is_none")]

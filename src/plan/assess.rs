@@ -83,6 +83,13 @@ pub fn assess(intent: Intent, observed: &Observed) -> Plan {
         health: health.memory.clone(),
         ..intent.previous.clone()
     };
+    // Without the config's overrides an XID may be misjudged, so the verdict is reported and not remembered.
+    if intent.has_bad_config() && !intent.acknowledged {
+        state
+            .health
+            .faults
+            .retain(|fault| fault.code.is_none() || (same_boot && intent.previous.health.faults.contains(fault)));
+    }
     let (mut node, mut changes, mut events) = (before.clone(), Vec::new(), Vec::new());
     if intent.acknowledged {
         state.acknowledged.clone_from(&before.acknowledge);
@@ -92,6 +99,7 @@ pub fn assess(intent: Intent, observed: &Observed) -> Plan {
         let taints: Vec<_> = intent.taints.iter().cloned().chain(fault_taint(&intent, &health, before)).collect();
         state.labels = intent.holdings.settle_labels(&mut node, &intent.labels, &mut changes);
         state.taints = intent.holdings.settle_taints(&mut node, &taints, &mut changes);
+        state.ceded_taints.clone_from(&intent.holdings.ceded_taints);
         state.pools = intent.pools.iter().map(|pool| pool.name.clone()).collect();
         events.extend(intent.holdings.ceded.iter().map(|entry| {
             Event::normal(Reason::OwnershipCeded, format!("someone changed {entry}, so the agent leaves it to them"))
@@ -119,7 +127,8 @@ pub fn assess(intent: Intent, observed: &Observed) -> Plan {
     let clock = gate::Clock { now, recorded: state.gate_progress.filter(|_| same_boot), progress: observed.progress };
     let may_lift = intent.freeze.is_none() && !provisional;
     let gate = gate::step(&intent.settings.gate, &mut node, &conditions[conditions.len() - 1], may_lift, &clock);
-    state.gate_progress = gate.record;
+    // Time in which nothing may be pulled does not count.
+    state.gate_progress = gate.record.filter(|_| intent.freeze.is_none());
     if before.has_taint(intent.settings.gate.key()) {
         state.gate = Some(intent.settings.gate.key().to_owned());
     }
@@ -154,6 +163,7 @@ fn judge_health(intent: &Intent, hardware: &Hardware, same_boot: bool) -> Report
         hardware,
         known: &intent.inventory,
         expected: intent.pools.iter().find_map(|pool| pool.accelerators),
+        pools_known: !intent.has_bad_config(),
         settings: &intent.settings.health,
     };
     let memory = if same_boot { intent.previous.health.clone() } else { Default::default() };
@@ -173,7 +183,11 @@ fn fault_taint(intent: &Intent, health: &Report, node: &Node) -> Option<Wanted<T
 
 fn notices(intent: &Intent, node: &Node, health: &Report, images: &[PlannedImage]) -> Vec<Event> {
     let mut notices: Vec<Event> = (health.of(Severity::Notice))
-        .map(|found| Event { occurrence: found.occurrence, ..Event::warning(found.reason, found.to_string()) })
+        .map(|found| Event {
+            topic: format!("{:?}", (found.reason, &found.device, found.code)),
+            occurrence: found.occurrence,
+            ..Event::warning(found.reason, found.to_string())
+        })
         .collect();
     notices.extend(intent.state_error.iter().map(|error| Event::warning(Reason::StateUnreadable, error.to_string())));
     if let Some((probed, labelled)) = intent.inventory.architecture.as_deref().zip(node.label(label::ARCH))

@@ -62,9 +62,11 @@ pub struct Intent<'a> {
 pub fn intend<'a>(config: Result<&'a Config, &str>, hardware: &Hardware, node: &Node) -> Intent<'a> {
     let state = State::of(node);
     let state_error = state.as_ref().err().cloned();
-    let previous = state.ok().flatten().unwrap_or_default();
+    // With no record of it, an acknowledgement may be an old one, and must not clear today's faults.
+    let blank = || State { acknowledged: node.acknowledge.clone(), ..State::default() };
+    let previous = state.ok().flatten().unwrap_or_else(blank);
     let acknowledged =
-        node.acknowledge.is_some() && node.acknowledge != previous.acknowledged && hardware.bus_error.is_none();
+        node.acknowledge.is_some() && node.acknowledge != previous.acknowledged && hardware.shows_the_bus();
     let mut intent = Intent {
         inventory: inventory::merge(&previous.inventory, hardware, acknowledged),
         holdings: Holdings::of(node, &previous),
@@ -83,6 +85,10 @@ pub fn intend<'a>(config: Result<&'a Config, &str>, hardware: &Hardware, node: &
 }
 
 impl<'a> Intent<'a> {
+    pub fn has_bad_config(&self) -> bool {
+        matches!(self.freeze, Some(Freeze::BadConfig(_)))
+    }
+
     fn follow(&mut self, config: &'a Config, node: &Node) -> Result<(), String> {
         self.settings = config.settings();
         let mut view = self.view(config);

@@ -18,6 +18,13 @@ pub fn merge(remembered: &Inventory, hardware: &Hardware, accept_losses: bool) -
     for device in &mut known.accelerators {
         if let Some(before) = remembered.at(&device.address).filter(|before| is_same(before, device)) {
             fill(device, before.clone());
+        } else if let Some(twin) = remembered
+            .accelerators
+            .iter()
+            .find(|it| it.pci_id.is_some() && it.pci_id == device.pci_id && is_same(it, device))
+        {
+            // It has moved to another address, and the driver is not up to say so.
+            fill(device, Accelerator { uuid: None, ..twin.clone() });
         }
     }
 
@@ -26,7 +33,7 @@ pub fn merge(remembered: &Inventory, hardware: &Hardware, accept_losses: bool) -
         .filter(|before| known.at(&before.address).is_none() && !known.display_cards.contains(&before.address))
         .cloned()
         .collect();
-    for device in lost.into_iter().filter(|_| !accept_losses || hardware.bus_error.is_some()) {
+    for device in lost.into_iter().filter(|_| !accept_losses) {
         let displays = remembered.of_kind(device.kind).filter(|it| known.display_cards.contains(&it.address)).count();
         if known.of_kind(device.kind).count() + displays < remembered.of_kind(device.kind).count() {
             known.accelerators.push(device);

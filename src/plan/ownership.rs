@@ -1,5 +1,7 @@
 //! Own only what you wrote. An owned entry that is deleted comes back; one that is changed becomes theirs.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::{Wanted, WantedLabels};
@@ -59,6 +61,8 @@ pub struct Holdings {
     pub foreign_taints: Vec<Taint>,
     /// Entries that were the agent's until someone changed them.
     pub ceded: Vec<String>,
+    /// The keys of such taints, from now and before.
+    pub ceded_taints: BTreeSet<String>,
 }
 
 impl Holdings {
@@ -74,6 +78,7 @@ impl Holdings {
             let is_replacement = |other: &Taint| other.key == taint.key && !state.taints.contains(other);
             if !node.taints.contains(taint) && node.taints.iter().any(is_replacement) {
                 holdings.ceded.push(format!("the taint {}", taint.key));
+                holdings.ceded_taints.insert(taint.key.clone());
             } else {
                 holdings.taints.push(taint.clone());
             }
@@ -81,6 +86,8 @@ impl Holdings {
         holdings.foreign_labels.clone_from(&node.labels);
         holdings.foreign_labels.retain(|key, _| !holdings.labels.contains_key(key));
         holdings.foreign_taints = node.taints.iter().filter(|it| !holdings.taints.contains(it)).cloned().collect();
+        let still_stands = |key: &&String| holdings.foreign_taints.iter().any(|taint| taint.key == **key);
+        holdings.ceded_taints.extend(state.ceded_taints.iter().filter(still_stands).cloned());
         holdings
     }
 
@@ -126,7 +133,12 @@ impl Holdings {
         for entry in wanted.iter().filter(|entry| winner(&entry.what).is_some_and(|first| std::ptr::eq(first, *entry)))
         {
             let Wanted { what: taint, why } = entry;
-            match node.taints.iter().find(|other| other.slot() == taint.slot()) {
+            let edited = || {
+                self.foreign_taints
+                    .iter()
+                    .find(|other| other.key == taint.key && self.ceded_taints.contains(&taint.key))
+            };
+            match node.taints.iter().find(|other| other.slot() == taint.slot()).or_else(edited) {
                 None => {
                     node.taints.push(taint.clone());
                     changes.push(Change::new(Subject::Taint, Edit::Add, taint, why));

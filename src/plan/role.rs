@@ -97,7 +97,8 @@ impl Situation<'_> {
         };
         // One that is there already stays, so that a maintenance taint coming and going moves nothing else.
         let is_owned = self.owned_taints.iter().any(|owned| owned.key == taint.key);
-        let covers = |other: &Taint| other.key == taint.key || self.is_lasting_and_hard(other);
+        let covers =
+            |other: &Taint| (other.key == taint.key && role != Role::Dedicated) || self.is_lasting_and_hard(other);
         let is_pools = self.pool_taints.iter().any(|other| other.key == taint.key);
         if is_pools || (!is_owned && self.foreign_taints.iter().any(covers)) {
             return None;

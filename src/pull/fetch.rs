@@ -159,14 +159,18 @@ impl Attempt<'_> {
 /// CRI's own pull, watched for a full disk and for a stall.
 async fn finish(job: &Job<'_>, name: &ImageName, login: Option<&Login>) -> Result<(), PullError> {
     let watch = async {
-        let (mut seen, mut moved) = ((0, job.disk.free()), Instant::now());
+        let free_at_start = job.disk.free();
+        let (mut seen, mut moved) = ((0, free_at_start), Instant::now());
         loop {
             tokio::time::sleep(ASK_EVERY).await;
-            let (free, (done, total)) = (job.disk.free(), job.runtime.downloads().await?);
+            let free = job.disk.free();
+            let (done, total) = if job.runtime.is_containerd() { job.runtime.downloads().await? } else { (0, 0) };
             if total > 0 {
                 job.progress.set(done, total);
+            } else if job.progress.get().1 == 0 {
+                job.progress.set(free_at_start.saturating_sub(free), 0);
             }
-            // While it unpacks, only the disk shows that it is moving.
+            // While it unpacks, and always on another runtime, only the disk shows that it is moving.
             if done != seen.0 || free.abs_diff(seen.1) > 4 << 20 {
                 (seen, moved) = ((done, free), Instant::now());
             } else if moved.elapsed() > job.settings.stall_timeout() {
@@ -178,7 +182,7 @@ async fn finish(job: &Job<'_>, name: &ImageName, login: Option<&Login>) -> Resul
     job.unless_cancelled(async {
         tokio::select! {
             pulled = job.runtime.pull(name, login) => pulled,
-            stalled = watch, if job.runtime.is_containerd() => stalled,
+            stalled = watch, if job.runtime.is_containerd() || job.disk.free() > 0 => stalled,
             full = job.disk.until_full() => Err(full),
         }
     })

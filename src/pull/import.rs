@@ -62,9 +62,13 @@ pub async fn import(job: &Job<'_>, path: &Path) -> Result<Route, PullError> {
 
 async fn import_file(job: &Job<'_>, file: &ArchiveFile) -> Result<Route, PullError> {
     let (path, folder) = (file.path.clone(), job.host.path(&job.runtime.image_folder));
-    let (disk, cancel) = (job.disk.clone(), job.cancel.clone());
+    let (disk, cancel, progress) = (job.disk.clone(), job.cancel.clone(), job.progress.clone());
     let opened = tokio::task::spawn_blocking(move || {
-        Archive::open(&path, &folder, &|| if cancel.is_cancelled() { Err(cancelled()) } else { disk.admit(0) })
+        Archive::open(&path, &folder, &|| {
+            // It shows that a large archive is being inflated, and has not stalled.
+            progress.add(1);
+            if cancel.is_cancelled() { Err(cancelled()) } else { disk.admit(0) }
+        })
     });
     let archive = opened.await.map_err(io::Error::other).flatten().map_err(unusable)?;
 

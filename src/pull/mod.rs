@@ -52,7 +52,7 @@ pub struct Options {
     pub providers: Option<Providers>,
 }
 
-/// Compressed bytes.
+/// Bytes. The total is zero where it is not known.
 #[derive(Debug, Default)]
 pub struct Progress {
     done: AtomicU64,
@@ -61,8 +61,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn get(&self) -> (u64, u64) {
-        let total = self.total.load(Ordering::Relaxed);
-        (self.done.load(Ordering::Relaxed).min(total), total)
+        (self.done.load(Ordering::Relaxed), self.total.load(Ordering::Relaxed))
     }
 
     fn set(&self, done: u64, total: u64) {
@@ -116,6 +115,8 @@ pub struct Puller {
     unstageable: Mutex<BTreeMap<String, String>>,
     /// Images that ran out of disk, with how much was free when they began.
     too_large: Mutex<BTreeMap<ImageSource, (u64, PullError)>>,
+    /// How many pulls have begun, and how many have ended.
+    counts: Mutex<(u64, u64)>,
 }
 
 /// One pull's surroundings.
@@ -149,6 +150,7 @@ impl Puller {
             chains: scratch::ChainLocks::default(),
             unstageable: Mutex::default(),
             too_large: Mutex::default(),
+            counts: Mutex::default(),
         }
     }
 
@@ -194,11 +196,16 @@ impl Puller {
         }
         let providers = self.options.providers.clone().or(kubelet.providers);
         let job = Job { puller: self, runtime, host, settings, providers, disk, progress, cancel };
+        let before = *lock(&self.counts);
+        lock(&self.counts).0 += 1;
         let outcome = match source {
             ImageSource::Registry(name) => fetch::pull(&job, name).await,
             ImageSource::Archive(path) => import::import(&job, path).await,
         };
 
+        lock(&self.counts).1 += 1;
+        // Beside another pull, it may have been the other that filled the disk.
+        let was_alone = before.0 == before.1 && lock(&self.counts).0 == before.0 + 1;
         let took = started.elapsed();
         match &outcome {
             Ok(Route::Present) => {}
@@ -209,7 +216,7 @@ impl Puller {
             }
             Err(error) => {
                 self.metrics.pulled("none", "failed", &error.reason.to_string(), took);
-                if error.reason == Reason::NotEnoughDisk && progress.get().0 > 0 {
+                if error.reason == Reason::NotEnoughDisk && progress.get().0 > 0 && was_alone {
                     lock(&self.too_large).insert(source.clone(), (free, error.clone()));
                 }
             }

@@ -7,7 +7,7 @@ use crate::{
     config::Share,
     model::{
         image::{Need, PullError},
-        names::record::PIN_OWNER,
+        names::record::{ARCHIVE_PREFIX, PIN_OWNER},
         oci::chain_ids,
         text,
     },
@@ -36,6 +36,8 @@ pub struct Pinning<'a> {
     pub cap: Share,
     /// Whether `wanted` is complete, so that the owner's other pins may go.
     pub release_others: bool,
+    /// While a folder has a file still to import, the images from its other files are not in `wanted`.
+    pub awaits_archive: bool,
 }
 
 async fn set(runtime: &Runtime, id: &str, owner: Option<Owner>) -> Result<(), PullError> {
@@ -55,7 +57,7 @@ impl Pins {
         runtime: &Runtime,
         pinning: Pinning<'_>,
     ) -> Result<BTreeMap<String, String>, PullError> {
-        let Pinning { owner, wanted, cap, release_others } = pinning;
+        let Pinning { owner, wanted, cap, release_others, awaits_archive } = pinning;
         if !runtime.is_containerd() {
             let why = format!("pins need containerd, and the runtime is {}", runtime.name);
             return Ok(wanted.iter().map(|(image, _)| (image.id.clone(), why.clone())).collect());
@@ -99,7 +101,8 @@ impl Pins {
         }
         for record in owned.iter().filter(|record| record.labels.get(PIN_OWNER).is_some_and(|own| own == owner.word()))
         {
-            if release_others && !chosen.contains(&*record.name) {
+            let is_awaited = awaits_archive && record.labels.keys().any(|key| key.starts_with(ARCHIVE_PREFIX));
+            if release_others && !is_awaited && !chosen.contains(&*record.name) {
                 set(runtime, &record.name, None).await?;
             }
         }

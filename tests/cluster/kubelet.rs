@@ -59,7 +59,7 @@ fn the_garbage_collector_takes_an_unpinned_image_and_leaves_a_wanted_one() {
         agent.terminate();
 
         // Under disk pressure the kubelet collects every image that it may.
-        sh("sed -i 's/nodefs.available: 1Mi/nodefs.available: 1Pi/' $LAB/kubelet.yaml; $LAB/restart kubelet");
+        sh("sed -i 's/nodefs.available: 1Mi/nodefs.available: 99%/' $LAB/kubelet.yaml; $LAB/restart kubelet");
         eventually("the unpinned image is collected", || !has_image(&unpinned));
         await_condition("DiskPressure", "True/");
         crate::support::pause(2000);

@@ -142,6 +142,73 @@ fn a_damaged_or_newer_state_removes_nothing() {
 }
 
 #[test]
+fn an_old_acknowledgement_clears_nothing_when_the_state_is_lost() {
+    for state in [None, Some("{"), Some("{\"version\": 2}")] {
+        let mut life = Life::new("");
+        life.machine.log(XID_79);
+        (life.node.acknowledge, life.node.state) = (Some("long ago".into()), state.map(String::from));
+        assert_eq!([life.step(), life.step()], ["True/GpuFallenOffBus"; 2]);
+    }
+}
+
+#[test]
+fn a_preview_from_recorded_hardware_shows_the_fault_taint_that_a_count_would_add() {
+    let mut life = Life::new("");
+    life.config = config("pools: [{name: a, accelerators: 3}]");
+    assert_eq!(life.see(&observe::recorded(&life.node).unwrap()), "True/AcceleratorMissing");
+    assert!(life.node.has_taint("gpu-node-agent/fault"));
+}
+
+#[test]
+fn gpus_that_move_to_other_addresses_keep_their_labels() {
+    let mut life = Life::new("");
+    let labels = life.node.labels.clone();
+    life.machine.nvml("init=9").remove("sys/bus/pci/devices");
+    life.machine.pci("0001:00:00.0", "10de:2330:030200", "").pci("0002:00:00.0", "10de:2330:030200", "").reboot();
+    assert_eq!((life.step(), &life.node.labels), ("True/DriverMissing".into(), &labels));
+}
+
+#[test]
+fn a_taint_whose_effect_was_changed_is_theirs_while_it_stands() {
+    let mut life = Life::new("role: dedicated");
+    let (own, edited) = (life.node.taints.clone(), vec!["nvidia.com/gpu=present:PreferNoSchedule".parse().unwrap()]);
+    life.node.taints.clone_from(&edited);
+    life.step();
+    life.step();
+    assert_eq!(life.node.taints, edited);
+    life.node.taints.clear();
+    life.step();
+    assert_eq!(life.node.taints, own);
+}
+
+#[test]
+fn a_reset_is_seen_on_a_driver_with_no_recovery_action() {
+    let mut life = Life::new("");
+    life.machine.nvml("field.230=; 0.error=16");
+    assert_eq!(life.step(), "True/RecoveryRequired");
+    life.machine.nvml("0.error=0");
+    assert_eq!(life.step(), HEALTHY);
+}
+
+#[test]
+fn a_bad_config_leaves_no_fault_behind_and_stops_the_gates_clock() {
+    let mut life = Life::new("health: {xids: [{code: 119, action: reset, count: 5}]}");
+    life.node.taints.push("readiness.k8s.io/gpu-node-agent:NoSchedule".parse().unwrap());
+    let hardware = life.machine.log(&xid(119)).hardware();
+    let observed = Observed {
+        node: &life.node,
+        hardware: &hardware,
+        images: None,
+        progress: None,
+        prefetch: &[],
+        now: observe::now(),
+    };
+    life.node = plan::assess(plan::intend(Err("a typo"), &hardware, &life.node), &observed).node;
+    assert!(!life.node.state.as_ref().unwrap().contains("gateProgress"));
+    assert_eq!(life.step(), HEALTHY);
+}
+
+#[test]
 fn the_gate_waits_for_as_long_as_an_image_moves() {
     let mut life = Life::new("pools: [{name: a, images: [app]}]");
     life.node.taints.push("readiness.k8s.io/gpu-node-agent:NoSchedule".parse().unwrap());

@@ -89,6 +89,7 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /etc/gpu-node-agent, readOnly: true}
+            - {name: scratch, mountPath: /tmp}
             {{- range $index, $secret := $secrets }}
             - {name: secret-{{ $index }}, mountPath: /etc/pull-secrets/{{ $secret }}, readOnly: true}
             {{- end }}
@@ -103,6 +104,8 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ include "agent.name" . }}}
+        # For a compressed archive, where containerd's root cannot be written.
+        - {name: scratch, emptyDir: {}}
         {{- range $index, $secret := $secrets }}
         - name: secret-{{ $index }}
           secret: {secretName: {{ $secret | quote }}, optional: true, defaultMode: 256}
