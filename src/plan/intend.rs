@@ -149,6 +149,11 @@ impl<'a> Intent<'a> {
             self.labels.extend(labels);
             self.taints.extend(pool.taints().map(|taint| Wanted { what: taint.clone(), why: why.clone() }));
         }
-        self.taints.extend(self.role.taint.clone());
+        // A pool's taint with the default one's key stands in for it.
+        let is_replaced = |own: &Wanted<Taint>| {
+            self.settings.dedicated_taint.is_none() && self.taints.iter().any(|pools| pools.what.key == own.what.key)
+        };
+        let dedicated = self.role.taint.clone().filter(|own| !is_replaced(own));
+        self.taints.extend(dedicated);
     }
 }

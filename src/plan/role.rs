@@ -99,8 +99,7 @@ impl Situation<'_> {
         let is_owned = self.owned_taints.iter().any(|owned| owned.key == taint.key);
         let covers =
             |other: &Taint| (other.key == taint.key && role != Role::Dedicated) || self.is_lasting_and_hard(other);
-        let is_pools = self.pool_taints.iter().any(|other| other.key == taint.key);
-        if is_pools || (!is_owned && self.foreign_taints.iter().any(covers)) {
+        if !is_owned && self.foreign_taints.iter().any(covers) {
             return None;
         }
         Some(if role == Role::Dedicated { Wanted { what: taint, why: "role: dedicated".into() } } else { soft(taint) })
