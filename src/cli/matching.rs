@@ -22,10 +22,11 @@ use crate::{
         self,
         workload::{self, Admission, Manifests},
     },
-    model::{node::Node, pod::Pod, text},
+    model::{node::Node, taint::Taint, text},
     placement::{
         self, Usage, advice,
         explain::{Explainer, Explanation},
+        grid::{self, Row},
         score::{self, Score},
     },
 };
@@ -84,6 +85,7 @@ struct Data<R, A> {
 struct Matcher<'a> {
     nodes: &'a [Node],
     explainer: Explainer<'a>,
+    dedications: BTreeMap<&'a Taint, &'a Node>,
     /// By node, where there is a cluster to ask.
     usage: Option<HashMap<String, Usage>>,
 }
@@ -120,22 +122,28 @@ impl Args {
             Some(cluster) => running(cluster, &nodes, &mut general).await,
             None => None,
         };
-        let matcher = Matcher { nodes: &nodes, explainer: Explainer::new(&nodes), usage };
-        let own_advice = |pod: &Pod| {
-            matcher.advice(pod).into_iter().map(|line| format!("{}: {line}", pod.workload)).collect::<Vec<_>>()
+        let matcher = Matcher {
+            nodes: &nodes,
+            explainer: Explainer::new(&nodes),
+            dedications: advice::dedications(&nodes),
+            usage,
+        };
+        let rows = grid::judge(&pods, &nodes);
+        let own_advice = |row: &Row| {
+            matcher.advice(row).iter().map(|line| format!("{}: {line}", row.pod.workload)).collect::<Vec<_>>()
         };
         let data = Data {
-            results: Lazy(|| pods.iter().flat_map(|pod| matcher.pairings(pod))),
-            advice: Lazy(|| pods.iter().flat_map(own_advice).chain(general.iter().cloned())),
+            results: Lazy(|| rows.iter().flat_map(|row| matcher.pairings(row))),
+            advice: Lazy(|| rows.iter().flat_map(own_advice).chain(general.iter().cloned())),
         };
         self.output.show(&data, |out| {
-            for (index, pod) in pods.iter().enumerate() {
+            for (index, row) in rows.iter().enumerate() {
                 out.write_all(if index == 0 { b"" } else { b"\n" })?;
-                matcher.table(out, pod)?;
+                matcher.table(out, row)?;
             }
             render::section(out, "Advice", general.iter().map(plain).collect())
         })?;
-        Ok(pods.iter().all(|pod| nodes.iter().any(|node| placement::fits(pod, node))).into())
+        Ok(rows.iter().all(|row| row.by_node().any(<[u32]>::is_empty)).into())
     }
 }
 
@@ -154,26 +162,26 @@ async fn running(cluster: &Cluster, nodes: &[Node], advice: &mut Vec<String>) ->
 }
 
 impl<'a> Matcher<'a> {
-    fn outcomes(&self, pod: &'a Pod) -> Vec<Outcome<'a>> {
-        let (mut explained, idle) = (HashMap::new(), Usage::default());
-        let judge = |node: &'a Node| {
-            let explain = |rejection| {
-                Rc::clone(explained.entry(rejection).or_insert_with_key(|it| Rc::new(self.explainer.explain(pod, it))))
-            };
-            let reasons: Vec<_> = placement::rejections(pod, node).into_iter().map(explain).collect();
+    fn outcomes(&self, row: &Row) -> Vec<Outcome<'a>> {
+        let (pod, idle) = (row.pod, Usage::default());
+        let explained: Vec<_> =
+            row.distinct.iter().map(|rejection| Rc::new(self.explainer.explain(pod, rejection))).collect();
+        let judge = |(node, found): (&'a Node, &[u32])| {
+            let reasons: Vec<_> = found.iter().map(|index| explained[*index as usize].clone()).collect();
             let usage = self.usage.as_ref().map(|usage| usage.get(&node.name).unwrap_or(&idle));
             let fits_now = usage.map(|usage| reasons.is_empty() && placement::shortfalls(pod, node, usage).is_empty());
             Outcome { node, reasons, score: None, fits_now }
         };
-        let mut outcomes: Vec<Outcome> = self.nodes.iter().map(judge).collect();
+        let mut outcomes: Vec<Outcome> = self.nodes.iter().zip(row.by_node()).map(judge).collect();
         let mut fitting: Vec<&mut Outcome> = outcomes.iter_mut().filter(|outcome| outcome.reasons.is_empty()).collect();
         let scores = score::scores(pod, &fitting.iter().map(|outcome| outcome.node).collect::<Vec<_>>());
         fitting.iter_mut().zip(scores).for_each(|(outcome, score)| outcome.score = Some(score));
         outcomes
     }
 
-    fn pairings(&self, pod: &'a Pod) -> impl Iterator<Item = Pairing<'a>> {
-        self.outcomes(pod).into_iter().map(|Outcome { node, reasons, score, fits_now }| Pairing {
+    fn pairings(&self, row: &Row<'a>) -> impl Iterator<Item = Pairing<'a>> {
+        let pod = row.pod;
+        self.outcomes(row).into_iter().map(move |Outcome { node, reasons, score, fits_now }| Pairing {
             workload: &pod.workload,
             namespace: pod.namespace.as_deref(),
             node: &node.name,
@@ -185,12 +193,12 @@ impl<'a> Matcher<'a> {
         })
     }
 
-    fn advice(&self, pod: &Pod) -> Vec<String> {
-        advice::for_workload(pod, self.nodes)
+    fn advice(&self, row: &Row) -> Vec<String> {
+        advice::for_workload(row.pod, &self.dedications, &row.fitting(self.nodes))
     }
 
-    fn table(&self, out: Out, pod: &'a Pod) -> io::Result<()> {
-        let outcomes = self.outcomes(pod);
+    fn table(&self, out: Out, row: &Row) -> io::Result<()> {
+        let (pod, outcomes) = (row.pod, self.outcomes(row));
         let (mut fitting, failing): (Vec<&Outcome>, Vec<&Outcome>) =
             outcomes.iter().partition(|it| it.reasons.is_empty());
         let all = text::count(self.nodes.len(), "node");
@@ -233,7 +241,7 @@ impl<'a> Matcher<'a> {
             writeln!(out, "  {}  {hidden} more, for other reasons; -o json lists them", paint(BAD, "no"))?;
         }
         pod.unchecked.iter().try_for_each(|what| writeln!(out, "  {}", paint(WARY, format!("not checked: {what}"))))?;
-        self.advice(pod).iter().try_for_each(|line| writeln!(out, "  {}", paint(WARY, format!("advice: {line}"))))
+        self.advice(row).iter().try_for_each(|line| writeln!(out, "  {}", paint(WARY, format!("advice: {line}"))))
     }
 }
 

@@ -6,7 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Amount, Key, Span, Timeout};
-use crate::model::{fault::Action, hardware::MAX_REPEATS, names::taint, quantity::Quantity, scalar::or_default};
+use crate::model::{
+    fault::Action, hardware::MAX_REPEATS, names::taint, quantity::Quantity, scalar::or_default, text::matches_glob,
+};
 
 /// Declares a struct that has every setting besides its own fields.
 /// `#[serde(flatten)]` would lose both the check for unknown keys and the line of an error.
@@ -108,7 +110,7 @@ impl Settings {
         let configured = self.passing_taints.iter().flatten().map(String::as_str);
         let fault = self.fault_taint.as_ref().and_then(|choice| choice.0.as_ref()).map(|taint| taint.key.as_str());
         let mut patterns = configured.chain(fault).chain([self.gate.key()]);
-        taint::is_built_in_passing(key) || patterns.any(|pattern| crate::model::text::matches_glob(pattern, key))
+        taint::is_built_in_passing(key) || patterns.any(|pattern| matches_glob(pattern, key))
     }
 }
 

@@ -12,7 +12,19 @@ const MAX_ALIASED: usize = 250_000;
 
 /// Kubernetes objects. As in kubectl, the last of two equal keys wins, and empty documents are skipped.
 pub fn objects<T: DeserializeOwned>(source: &Source) -> Result<Vec<T>, InputError> {
-    let yaml = || yaml(source, DuplicateKeyPolicy::LastWins);
+    json_or_yaml(source, DuplicateKeyPolicy::LastWins)
+}
+
+/// Objects that a program printed. With no repeated keys to allow for, a large file need not be held as a tree.
+pub fn dump<T: DeserializeOwned>(source: &Source) -> Result<Vec<T>, InputError> {
+    json_or_yaml(source, DuplicateKeyPolicy::Error)
+}
+
+fn json_or_yaml<T: DeserializeOwned>(
+    source: &Source,
+    duplicate_keys: DuplicateKeyPolicy,
+) -> Result<Vec<T>, InputError> {
+    let yaml = || yaml(source, duplicate_keys);
     if !source.text().trim_start().starts_with('{') {
         return yaml();
     }
@@ -61,6 +73,9 @@ fn yaml<T: DeserializeOwned>(source: &Source, duplicate_keys: DuplicateKeyPolicy
 fn hint(message: &str, line: &str) -> String {
     if line[..line.len() - line.trim_start().len()].contains('\t') {
         return "; YAML is indented with spaces, not tabs".into();
+    }
+    if line.contains('\u{a0}') {
+        return "; the line has a no-break space, where YAML needs a plain one".into();
     }
     if message.contains("too large or too complex") {
         return format!("; the limits are {MAX_DEPTH} levels of nesting, and {MAX_ALIASED} values from aliases");

@@ -33,7 +33,7 @@ pub fn read(paths: &[impl AsRef<Path>]) -> Result<Vec<Node>, InputError> {
 
 pub fn parse(source: &Source) -> Result<Vec<Node>, InputError> {
     let mut objects = Vec::new();
-    for mut document in documents::objects::<Object>(source)? {
+    for mut document in documents::dump::<Object>(source)? {
         match document.items.take() {
             // The API server leaves the kind out of a NodeList's items.
             Some(items) if document.kind == "NodeList" => objects.extend(items),

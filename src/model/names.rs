@@ -47,6 +47,8 @@ pub mod nvidia {
 }
 
 pub mod taint {
+    use crate::model::text::matches_glob;
+
     pub const FAULT: &str = "gpu-node-agent/fault";
     pub const GATE: &str = "readiness.k8s.io/gpu-node-agent";
     pub const KARPENTER_UNREGISTERED: &str = "karpenter.sh/unregistered";
@@ -79,7 +81,7 @@ pub mod taint {
     ];
 
     pub fn is_built_in_passing(key: &str) -> bool {
-        PASSING.iter().any(|pattern| crate::model::text::matches_glob(pattern, key))
+        PASSING.iter().any(|pattern| matches_glob(pattern, key))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::model::{
     names::{label, taint::is_built_in_passing},
     node::Node,
     pod::{Pod, RunningPod},
-    taint::Taint,
+    taint::{Effect, Taint},
     text,
 };
 
@@ -15,32 +15,32 @@ fn lasting_hard_taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.taints.iter().filter(|taint| taint.effect.is_hard() && !is_built_in_passing(&taint.key))
 }
 
-pub fn for_workload(pod: &Pod, nodes: &[Node]) -> Vec<String> {
-    let fitting = || nodes.iter().filter(|node| super::fits(pod, node));
-    let mut advice = Vec::new();
-    let is_named = |taint: &&Taint| pod.tolerations.iter().any(|own| own.key == taint.key && own.tolerates(taint));
-    let mut dedicated: BTreeMap<&Taint, &Node> = BTreeMap::new();
-    for node in nodes {
-        dedicated.extend(lasting_hard_taints(node).filter(is_named).map(|taint| (taint, node)));
-    }
-    let is_confined = !pod.node_selector.is_empty() || !pod.required.is_empty() || pod.node_name.is_some();
-    let strays = || fitting().any(|node| !lasting_hard_taints(node).any(|other| is_named(&other)));
-    if !dedicated.is_empty() && (!(is_confined || pod.requests.keys().any(|name| name.contains('/'))) || strays()) {
-        for (taint, example) in &dedicated {
-            let key = [taint.key.as_str(), label::CAPABILITY].into_iter().find(|key| example.label(key).is_some());
-            let fix = match key.and_then(|key| Some((key, example.label(key)?))) {
-                Some((key, value)) => format!("add `nodeSelector: {{{key}: \"{value}\"}}`"),
-                None => "label them and add a nodeSelector".into(),
-            };
-            advice
-                .push(format!("it tolerates {taint} but does not select those nodes, so it may land elsewhere; {fix}"));
-        }
-    }
-    let has_other_os = |node: &&Node| pod.os.as_deref().zip(node.label(label::OS)).is_some_and(|(own, os)| own != os);
-    if let Some(node) = nodes.iter().filter(has_other_os).find(|node| super::fits(pod, node)) {
-        advice.push(format!("the kubelet of {} would refuse its os.name; select {} too", node.name, label::OS));
-    }
-    advice
+/// Each lasting hard taint of the fleet, with a node that has it.
+pub fn dedications(nodes: &[Node]) -> BTreeMap<&Taint, &Node> {
+    nodes.iter().flat_map(|node| lasting_hard_taints(node).map(move |taint| (taint, node))).collect()
+}
+
+pub fn for_workload(pod: &Pod, dedications: &BTreeMap<&Taint, &Node>, fitting: &[&Node]) -> Vec<String> {
+    let is_named = |taint: &Taint| pod.tolerations.iter().any(|own| own.key == taint.key && own.tolerates(taint));
+    let is_confined = !pod.node_selector.is_empty()
+        || !pod.required.is_empty()
+        || pod.node_name.is_some()
+        || pod.requests.keys().any(|name| name.contains('/'));
+    let strays = || !is_confined || fitting.iter().any(|node| !node.taints.iter().any(is_named));
+    let unselected = dedications.iter().filter(|(taint, _)| is_named(taint) && strays()).map(|(taint, example)| {
+        let labelled =
+            [taint.key.as_str(), label::CAPABILITY].into_iter().find_map(|key| Some((key, example.label(key)?)));
+        let fix = match labelled {
+            Some((key, value)) => format!("add `nodeSelector: {{{key}: \"{value}\"}}`"),
+            None => "label them and add a nodeSelector".into(),
+        };
+        format!("it tolerates {taint} but does not select those nodes, so it may land elsewhere; {fix}")
+    });
+    let other_os =
+        pod.os.as_deref().and_then(|own| fitting.iter().find(|node| node.label(label::OS).is_some_and(|os| os != own)));
+    let refusal =
+        other_os.map(|node| format!("the kubelet of {} would refuse its os.name; select {} too", node.name, label::OS));
+    unselected.chain(refusal).collect()
 }
 
 /// Nodes whose taints keep out every one of `pods`.
@@ -80,7 +80,7 @@ pub fn disruption(running: &RunningPod, before: &Node, after: &Node) -> Option<S
     let pod = &running.pod;
     let added = || after.taints.iter().filter(|taint| !before.taints.contains(taint));
     let evicts = |taint: &&Taint| {
-        taint.effect == crate::model::taint::Effect::NoExecute
+        taint.effect == Effect::NoExecute
             && !pod.tolerations.iter().any(|own| own.tolerates(taint) && own.seconds.is_none())
     };
     let fate = if let Some(taint) = added().find(evicts) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Miss, Rejection};
 use crate::model::{
-    names::{label, taint::FAULT},
+    names::{AGENT_PREFIX, label, taint::FAULT},
     node::Node,
     pod::Pod,
     quantity::{self, CPU, PODS, Quantity},
@@ -96,7 +96,7 @@ impl<'a> Explainer<'a> {
         let describes_machine = [label::ARCH, label::OS, label::HOSTNAME, label::CAPABILITY, label::TPU]
             .contains(&key.as_str())
             || key.starts_with("nvidia.com/")
-            || key.starts_with(crate::model::names::AGENT_PREFIX);
+            || key.starts_with(AGENT_PREFIX);
         let relabel = |change: String| format!("run `kubectl label node {NODE} {change}`");
         match (wanted.operator, found) {
             (Operator::In, Some(found)) if describes_machine => {

@@ -4,6 +4,7 @@ pub mod advice;
 mod affinity;
 mod cordon;
 pub mod explain;
+pub mod grid;
 mod name;
 mod resources;
 pub mod score;

@@ -13,6 +13,7 @@ use crate::{
     model::{
         hardware::Hardware,
         inventory::Inventory,
+        label::Labels,
         names::{annotation, label, nvidia},
         node::Node,
         state::{State, StateError},
@@ -123,7 +124,7 @@ impl<'a> Intent<'a> {
     fn view(&self, config: &Config) -> View<'_> {
         let facts = labels::describe(&self.inventory, config.mig_strategy.unwrap_or_default());
         let facts = facts.into_iter().map(|(key, wanted)| (key, wanted.what));
-        let mut labels: crate::model::label::Labels = facts.chain(self.holdings.foreign_labels.clone()).collect();
+        let mut labels: Labels = facts.chain(self.holdings.foreign_labels.clone()).collect();
         for (key, _) in config.pools.iter().flat_map(Pool::labels) {
             labels.remove(key);
         }

@@ -1,12 +1,14 @@
 //! The labels that say what a machine is.
 
+use std::collections::BTreeMap;
+
 use super::{Wanted, WantedLabels, nvidia_labels};
 use crate::{
     config::MigStrategy,
     model::{
         inventory::{Inventory, Kind},
         label::sanitize,
-        names::{label, nvidia},
+        names::{AGENT_PREFIX, label, nvidia},
     },
 };
 
@@ -29,8 +31,8 @@ pub fn describe(inventory: &Inventory, strategy: MigStrategy) -> WantedLabels {
     add(label::ACCELERATOR, kind.label_value(), HARDWARE);
     add(label::ACCELERATOR_COUNT, &inventory.of_kind(kind).count().to_string(), HARDWARE);
 
-    let mut models = std::collections::BTreeMap::<String, usize>::new();
-    let name_start = label::MODEL_COUNT_PREFIX.len() - crate::model::names::AGENT_PREFIX.len();
+    let mut models = BTreeMap::<String, usize>::new();
+    let name_start = label::MODEL_COUNT_PREFIX.len() - AGENT_PREFIX.len();
     for (model, count) in inventory.model_counts() {
         *models.entry(sanitize(model, name_start)).or_default() += count;
     }

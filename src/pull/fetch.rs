@@ -8,7 +8,7 @@ use std::{
 use super::{
     Job, Route,
     download::Origin,
-    lock, presence,
+    presence,
     scratch::{self, Scratch},
     stage::{self, Stage, StageError},
 };
@@ -98,10 +98,12 @@ impl Attempt<'_> {
         let image = match read.await {
             Ok(Some(image)) => image,
             Ok(None) => return Ok(Route::Present),
-            Err(ManifestError::NotUnderstood(why)) => return self.leave_to_runtime("format", why).await,
+            Err(ManifestError::NotUnderstood(why)) => {
+                return self.leave_to_runtime(Route::Runtime("format", why)).await;
+            }
             // Go accepts certificates that rustls refuses, such as a CA's own used for the server.
             Err(ManifestError::Failed(error)) if error.message.contains("certificate") => {
-                return self.leave_to_runtime("tls", error.message).await;
+                return self.leave_to_runtime(Route::Runtime("tls", error.message)).await;
             }
             Err(ManifestError::Failed(error)) => return Err(error),
         };
@@ -112,28 +114,17 @@ impl Attempt<'_> {
             job.disk.admit(bytes.saturating_mul(if settings.keeps_blobs { 2 } else { 1 }))?;
         }
         scratch::sweep(job.puller, job.runtime).await?;
-        let earlier = lock(&job.puller.unstageable).get(&name.to_string()).cloned();
-        let (word, why) = match (&settings.unstageable, earlier) {
-            _ if !job.settings.staging() => ("disabled", "staging is turned off".into()),
-            (Some(why), _) => ("unsupported", why.clone()),
-            (_, Some(why)) => ("failed", why),
-            _ if bytes < job.settings.stage_from() => ("small", "there is little to download".into()),
-            _ => match self.stage(&repository, &image.layers).await {
-                Ok(()) => return Ok(Route::Staged),
-                Err(StageError::Failed(error)) => return Err(error),
-                Err(StageError::Unsure(cause)) => {
-                    let why = format!("staging failed: {}", crate::model::text::printable(&cause));
-                    lock(&job.puller.unstageable).insert(name.to_string(), why.clone());
-                    ("failed", why)
-                }
-            },
+        let route = match job.obstacle(&name.to_string(), settings) {
+            Some(route) => route,
+            None if bytes < job.settings.stage_from() => Route::Runtime("small", "there is little to download".into()),
+            None => job.route_after(&name.to_string(), self.stage(&repository, &image.layers).await)?,
         };
-        self.leave_to_runtime(word, why).await
+        if route == Route::Staged { Ok(route) } else { self.leave_to_runtime(route).await }
     }
 
-    async fn leave_to_runtime(&self, word: &'static str, why: String) -> Result<Route, PullError> {
-        tracing::debug!(image = %self.name, "leaving it to the runtime, because {why}");
-        finish(self.job, self.name, self.login).await.map(|()| Route::Runtime(word, why))
+    async fn leave_to_runtime(&self, route: Route) -> Result<Route, PullError> {
+        tracing::debug!(image = %self.name, "to be {route}");
+        finish(self.job, self.name, self.login).await.map(|()| route)
     }
 
     async fn stage(&self, repository: &Arc<Repository>, layers: &[Layer]) -> Result<(), StageError> {

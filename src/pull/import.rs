@@ -14,10 +14,9 @@ use super::{
     archive::Archive,
     cancelled,
     download::Origin,
-    lock,
     presence::{self, ArchiveFile},
     scratch::Scratch,
-    stage::{self, Stage, StageError},
+    stage::{self, Stage},
 };
 use crate::{
     model::{
@@ -118,27 +117,22 @@ impl Importer<'_> {
         let bytes: u64 =
             layers[stage::unpacked(self.runtime, layers).await?..].iter().map(|layer| layer.blob.size).sum();
         job.disk.admit(bytes)?;
-        let earlier = lock(&job.puller.unstageable).get(&self.key).cloned();
-        let (word, why) = match (self.runtime.settings(&job.host).await, earlier) {
-            _ if !job.settings.staging() => ("disabled", "staging is turned off".into()),
-            (Err(why), _) => ("settings", why),
-            (_, Some(why)) => ("failed", why),
-            (Ok(settings), None) => match settings.unstageable {
-                Some(why) => ("unsupported", why),
+        let route = match self.runtime.settings(&job.host).await {
+            Err(why) => Route::Runtime("settings", why),
+            Ok(settings) => match job.obstacle(&self.key, &settings) {
+                Some(route) => route,
                 None => {
                     let blobs = settings.keeps_blobs.then(|| job.host.path(&settings.content_folder));
                     let start = |layer: &Layer| self.archive.blob(&layer.blob).unwrap_or_default().start;
                     let stage = Stage { job, runtime: self.runtime, blobs, labels: Vec::new() };
-                    match stage.run(layers, |layer| Origin::File(self.archive.file.clone(), start(layer))).await {
-                        Ok(()) => return Ok(Route::Staged),
-                        Err(StageError::Failed(error)) => return Err(error),
-                        Err(StageError::Unsure(cause)) => {
-                            ("failed", format!("staging failed: {}", crate::model::text::printable(&cause)))
-                        }
-                    }
+                    let staged = stage.run(layers, |layer| Origin::File(self.archive.file.clone(), start(layer))).await;
+                    job.route_after(&self.key, staged)?
                 }
             },
         };
+        if route == Route::Staged {
+            return Ok(route);
+        }
         job.unless_cancelled(async {
             tokio::select! {
                 applied = self.apply(layers) => applied,
@@ -146,7 +140,7 @@ impl Importer<'_> {
             }
         })
         .await?;
-        Ok(Route::Runtime(word, why))
+        Ok(route)
     }
 
     /// containerd's own unpacking, one layer after another.

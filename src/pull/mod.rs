@@ -29,6 +29,7 @@ use std::{
 };
 
 pub use presence::find;
+use stage::StageError;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -38,8 +39,9 @@ use crate::{
     model::{
         condition::Reason,
         image::{ImageSource, Providers, PullError},
+        text,
     },
-    runtime::{Runtime, kubelet::Kubelet},
+    runtime::{Runtime, kubelet::Kubelet, settings::Settings},
     telemetry::Metrics,
 };
 
@@ -227,6 +229,27 @@ impl Puller {
 }
 
 impl Job<'_> {
+    /// Why this image must be left to the runtime, if it must.
+    fn obstacle(&self, image: &str, containerd: &Settings) -> Option<Route> {
+        let disabled = (!self.settings.staging()).then(|| Route::Runtime("disabled", "staging is turned off".into()));
+        let unsupported = containerd.unstageable.clone().map(|why| Route::Runtime("unsupported", why));
+        let failed = lock(&self.puller.unstageable).get(image).map(|why| Route::Runtime("failed", why.clone()));
+        disabled.or(unsupported).or(failed)
+    }
+
+    /// The route that an image takes after staging. One that staging was unsure of is not staged again.
+    fn route_after(&self, image: &str, staged: Result<(), StageError>) -> Result<Route, PullError> {
+        match staged {
+            Ok(()) => Ok(Route::Staged),
+            Err(StageError::Failed(error)) => Err(error),
+            Err(StageError::Unsure(cause)) => {
+                let why = format!("staging failed: {}", text::printable(&cause));
+                lock(&self.puller.unstageable).insert(image.to_owned(), why.clone());
+                Ok(Route::Runtime("failed", why))
+            }
+        }
+    }
+
     async fn unless_cancelled<T, E: From<PullError>>(&self, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         self.cancel.run_until_cancelled(work).await.unwrap_or_else(|| Err(cancelled().into()))
     }

@@ -7,7 +7,10 @@ use crate::{
     config::Share,
     model::{
         image::{Need, PullError},
-        names::record::{ARCHIVE_PREFIX, PIN_OWNER},
+        names::{
+            AGENT_PREFIX,
+            record::{ARCHIVE_PREFIX, PIN_OWNER},
+        },
         oci::chain_ids,
         text,
     },
@@ -117,7 +120,7 @@ pub async fn release_all(runtime: &Runtime) -> Result<usize, PullError> {
     }
     let mut released = 0;
     for record in runtime.all_records().await? {
-        let own = record.labels.keys().filter(|key| key.starts_with(crate::model::names::AGENT_PREFIX));
+        let own = record.labels.keys().filter(|key| key.starts_with(AGENT_PREFIX));
         let mut labels: HashMap<String, String> = own.map(|key| (key.clone(), String::new())).collect();
         if labels.contains_key(PIN_OWNER) {
             labels.insert(PINNED.into(), String::new());

@@ -3,7 +3,7 @@
 use super::{affinity, resources, tolerations};
 use crate::{
     input::field::{Field, Read},
-    model::{label, pod::Pod, quantity::Resources},
+    model::{label, pod::Pod, quantity::Resources, text},
 };
 
 pub const PLACEMENT: [&str; 6] =
@@ -42,7 +42,7 @@ impl Draft {
 
 /// Notes fields that the matcher has never heard of.
 pub fn unknown(paths: Vec<String>) -> impl Iterator<Item = String> {
-    paths.into_iter().map(|path| format!("{} (an unknown field)", crate::model::text::printable(&path)))
+    paths.into_iter().map(|path| format!("{} (an unknown field)", text::printable(&path)))
 }
 
 pub fn read(spec: &Field) -> Read<Draft> {
