@@ -1,6 +1,6 @@
 //! Watches. They retry for ever, with a jittered backoff that spreads a fleet out after an outage.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{Stream, StreamExt, future::ready, stream};
 use kube::{
@@ -8,6 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
     runtime::{
         WatchStreamExt,
+        utils::Backoff,
         watcher::{self, Event, watcher},
     },
 };
@@ -18,6 +19,27 @@ use crate::model::{names::label, node::Node, text};
 
 const WORKLOAD_KINDS: [(&str, &str); 5] =
     [("apps", "Deployment"), ("apps", "StatefulSet"), ("apps", "DaemonSet"), ("batch", "Job"), ("batch", "CronJob")];
+
+/// A wait of any length up to 5 s, then 10, 20 and 30. kube's own first wait varies by under a second, which brings a
+/// whole fleet back to a restarted API server at once.
+#[derive(Default)]
+struct Spread(u32);
+
+impl Iterator for Spread {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        let longest = Duration::from_secs((5 << self.0).min(30));
+        self.0 = (self.0 + 1).min(3);
+        Some(longest.mul_f64(fastrand::f64()))
+    }
+}
+
+impl Backoff for Spread {
+    fn reset(&mut self) {
+        self.0 = 0;
+    }
+}
 
 pub enum NodeUpdate {
     /// From a fresh list, which may be older than what was seen before if etcd was restored.
@@ -31,7 +53,7 @@ impl Cluster {
     pub fn watch_node(&self, name: &str) -> impl Stream<Item = NodeUpdate> + use<> {
         let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let mut listed = None;
-        watcher(self.node_api(), config).default_backoff().filter_map(move |event| {
+        watcher(self.node_api(), config).backoff(Spread::default()).filter_map(move |event| {
             ready(match event {
                 Ok(Event::Init) => listed.take().and(None),
                 Ok(Event::InitApply(slim)) => listed.replace(slim.node).and(None),
@@ -50,7 +72,7 @@ impl Cluster {
         let watches = pairs.enumerate().map(|(index, (namespace, (group, kind)))| {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind));
             let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
-            watcher(api, config.clone()).default_backoff().map(move |event| (index, kind, event)).boxed()
+            watcher(api, config.clone()).backoff(Spread::default()).map(move |event| (index, kind, event)).boxed()
         });
         let watches = stream::select_all(watches);
 
