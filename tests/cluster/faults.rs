@@ -181,13 +181,14 @@ fn nothing_is_lost_and_it_converges_whatever_goes_wrong() {
                             [rng.usize(..5)],
                     )
                 }
-                // A Node that is recreated while a GPU is away rightly counts three, so it is back before the next fault.
+                // A Node that is recreated while a GPU is away rightly counts three, so a poll sees it back first.
                 _ => {
                     converge(&mut history);
                     std::fs::rename(&gpu, &aside).unwrap();
                     machine.nvml("count=3");
                     pause(rng.u64(..700));
                     plug().unwrap();
+                    pause(1000);
                     converge(&mut history);
                 }
             }
