@@ -89,7 +89,9 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /etc/gpu-node-agent, readOnly: true}
+            {{- if include "agent.pulls" . }}
             - {name: scratch, mountPath: /tmp}
+            {{- end }}
             {{- range $index, $secret := $secrets }}
             - {name: secret-{{ $index }}, mountPath: /etc/pull-secrets/{{ $secret }}, readOnly: true}
             {{- end }}
@@ -104,8 +106,10 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ include "agent.name" . }}}
+        {{- if include "agent.pulls" . }}
         # For a compressed archive, where containerd's root cannot be written.
         - {name: scratch, emptyDir: {}}
+        {{- end }}
         {{- range $index, $secret := $secrets }}
         - name: secret-{{ $index }}
           secret: {secretName: {{ $secret | quote }}, optional: true, defaultMode: 256}
