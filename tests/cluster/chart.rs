@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::credentials::{HOST, PASSWORD, private_registry, provider_flags};
 use crate::support::{
     api::{self, PODS, await_condition, await_ready, await_running, await_unschedulable},
     eventually,
@@ -151,5 +152,38 @@ fn a_default_install_strands_no_pod_even_on_a_lone_control_plane_node() {
                 && !mounts.lines().any(|mount| ["/host", "/host/run"].contains(&mount)),
             "{mounts}"
         );
+    });
+}
+
+#[test]
+fn the_pod_signs_in_with_the_kubelets_provider_or_with_a_pull_secret() {
+    cluster(&[], || {
+        prepare();
+        let name = private_registry();
+        let mut values = json!({"config": {"pull": {"stageFrom": 0}, "pools": [{"name": "a", "images": [name]}]}});
+        let kubelet = sh("cat $LAB/kubelet.command");
+        let restart_kubelet = |flags: &str| {
+            lab::file("kubelet.command", format!("{kubelet} {flags}"));
+            sh("$LAB/restart kubelet");
+        };
+        restart_kubelet(&provider_flags());
+        helm(values.clone());
+        await_ready();
+        shell("cat /var/log/pods/*gpu-node-agent*/agent/*").says("staged by the agent");
+
+        restart_kubelet("");
+        sh(&format!(
+            "ctr -n k8s.io images list | grep $(ctr -n k8s.io images list name=={name} | awk 'NR == 2 {{print $3}}') |
+            cut -d' ' -f1 | xargs ctr -n k8s.io images remove --sync"
+        ));
+        await_condition("ImagesMissing", "True/ImageDenied");
+        sh(&format!(
+            "kubectl -n kube-system create secret docker-registry private --docker-server {HOST} \
+            --docker-username puller --docker-password {PASSWORD}"
+        ));
+        values["pullSecrets"] = json!(["private"]);
+        helm(values);
+        await_ready();
+        assert!(!sh("kubectl get nodes,events -o yaml; cat /var/log/pods/*gpu-node-agent*/agent/*").contains(PASSWORD));
     });
 }

@@ -11,8 +11,8 @@ use crate::support::{
     sh, shell,
 };
 
-const HOST: &str = "10.99.0.1:5443";
-const PASSWORD: &str = "open-sesame";
+pub const HOST: &str = "10.99.0.1:5443";
+pub const PASSWORD: &str = "open-sesame";
 
 fn secret(key: &str, password: &str) -> String {
     let auth = BASE64_STANDARD.encode(format!("puller:{password}"));
@@ -27,7 +27,7 @@ fn keeps_the_secret(ran: Ran) -> Ran {
 }
 
 /// A real registry with TLS from a private CA, client certificates and basic auth.
-fn private_registry() -> String {
+pub fn private_registry() -> String {
     sh(&format!(
         "cd $LAB; key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
         openssl req -x509 $key -subj /CN=ca -keyout ca.key -out ca.crt
@@ -50,6 +50,22 @@ fn private_registry() -> String {
     format!("{HOST}/private:1")
 }
 
+/// Installs a credential provider plugin. The kubelet and the agent take the same flags for it.
+pub fn provider_flags() -> String {
+    let answer = json!({"kind": "CredentialProviderResponse", "auth": {"*.99.0.1:5443": {"username": "puller", "password": "'$SECRET'"}}});
+    let plugin =
+        lab::file("plugins/cloud", format!("#!/bin/sh\ngrep -q '{HOST}/private' && test $1 = get && echo '{answer}'"));
+    sh(&format!("chmod +x {plugin}"));
+    let provider = json!({"name": "cloud", "matchImages": [HOST], "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
+            "defaultCacheDuration": "1m", "args": ["get"], "env": [{"name": "SECRET", "value": PASSWORD}]});
+    let config = lab::file(
+        "providers.yaml",
+        json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": [provider]})
+            .to_string(),
+    );
+    format!("--image-credential-provider-config {config} --image-credential-provider-bin-dir {}", lab::path("plugins"))
+}
+
 #[test]
 fn a_private_registry_opens_to_a_secret_a_provider_and_dockers_config() {
     on_every_containerd("runtime", || {
@@ -63,18 +79,7 @@ fn a_private_registry_opens_to_a_secret_a_provider_and_dockers_config() {
         // A bare host name is a key too.
         succeeds(&secret(HOST, PASSWORD));
 
-        let answer = json!({"kind": "CredentialProviderResponse", "auth": {"*.99.0.1:5443": {"username": "puller", "password": "'$SECRET'"}}});
-        let plugin = lab::file(
-            "plugins/cloud",
-            format!("#!/bin/sh\ngrep -q '{HOST}/private' && test $1 = get && echo '{answer}'"),
-        );
-        sh(&format!("chmod +x {plugin}"));
-        let provider = json!({"name": "cloud", "matchImages": [HOST], "apiVersion": "credentialprovider.kubelet.k8s.io/v1",
-            "args": ["get"], "env": [{"name": "SECRET", "value": PASSWORD}]});
-        let config = lab::file("providers.yaml", json!({"providers": [provider]}).to_string());
-        succeeds(&format!(
-            "--image-credential-provider-config {config} --image-credential-provider-bin-dir $LAB/plugins"
-        ));
+        succeeds(&provider_flags());
 
         sh("mkdir $LAB/docker; cp $LAB/secrets/a/.dockerconfigjson $LAB/docker/config.json");
         keeps_the_secret(
