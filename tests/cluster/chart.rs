@@ -77,8 +77,9 @@ fn the_chart_takes_a_gated_node_to_ready_rolls_safely_and_uninstalls_without_tra
         api::await_event("Normal GateLifted");
 
         api::create_node(&node("other", 1, 1, &[]));
+        // The DaemonSet makes a pod for the other Node too, whose token may rightly change it.
         let own = "kubectl --token $(kubectl -n kube-system create token gpu-node-agent \
-            --bound-object-kind Pod --bound-object-name $(kubectl -n kube-system get pods -o jsonpath='{.items[0].metadata.name}'))";
+            --bound-object-kind Pod --bound-object-name $(kubectl -n kube-system get pods --field-selector spec.nodeName=lab -o jsonpath='{.items[0].metadata.name}'))";
         shell(&format!("{own} label node other a=b")).exits(1).says("only the Node that its pod runs on");
         shell(&format!(
             "{own} patch node other --subresource status -p '{{\"metadata\": {{\"labels\": {{\"a\": \"b\"}}}}}}'"
