@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{
     cpu_seconds, measured, mebibytes, median, seconds,
-    support::{RUNTIME, lab, sh, shell, write},
+    support::{RUNTIME, lab, setting, sh, shell, write},
 };
 
 /// About what one connection to an object store gives.
@@ -87,7 +87,7 @@ fn through_cri(name: &str) {
 }
 
 fn compare(case: &str, name: &str, contenders: &[Contender]) {
-    let rounds = std::env::var("ROUNDS").map_or(3, |rounds| rounds.parse().unwrap());
+    let rounds = setting("ROUNDS", 3);
     let mut samples = vec![Vec::new(); contenders.len()];
     // The warm-up, which also brings the registry's files into the page cache.
     Contender::Agent.prepare();
@@ -192,15 +192,14 @@ pub fn run(cases: &[String]) {
             .parse()
             .unwrap();
     println!("| Case | Puller | Seconds | Ratio | CPU seconds | Peak MiB |\n|---|---|---|---|---|---|");
-    let plain: [(&str, &[Contender]); 5] = [
+    let plain: [(&str, &[Contender]); 4] = [
         ("several", &[Agent, Tuned(3, 0), Tuned(8, 16), Stock]),
         ("dominant", &[Agent, Tuned(3, 0), Tuned(8, 16)]),
         ("zstd", &[Agent, Stock]),
         ("files", &[Agent, Tuned(3, 0)]),
-        ("agent-only", &[Agent]),
     ];
     for (case, contenders) in plain.into_iter().filter(|(case, _)| wants(case)) {
-        compare(case, &name(if case == "agent-only" { "several" } else { case }), contenders);
+        compare(case, &name(case), contenders);
     }
     if wants("capped") {
         RUNTIME.spawn(capped());

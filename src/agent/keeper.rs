@@ -186,12 +186,11 @@ impl Keeper {
                 .iter()
                 .any(|(source, entry)| matches!(source, ImageSource::Archive(_)) && entry.found.is_none());
             let wanted = order.wanted.iter().flat_map(found).collect();
-            let release_others = order.is_complete;
             let pinning = Pinning {
                 owner: Owner::Daemon,
                 wanted,
                 cap: order.settings.max_pinned(),
-                release_others,
+                release_others: order.is_complete,
                 awaits_archive,
             };
             self.unpinned = self.pins.sync(&self.puller, runtime, pinning).await?;

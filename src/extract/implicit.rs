@@ -3,14 +3,14 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{File, FileTimes},
+    fs::File,
     io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
 use rustix::{
-    fs::{self, Gid, Mode, OFlags, ResolveFlags, Uid, XattrFlags},
+    fs::{self, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid, XattrFlags},
     io::Errno,
 };
 
@@ -77,8 +77,9 @@ impl Implicit {
                 fs::fchmod(&own, mode)?;
                 // Any entry made in it would have changed its time again. An opaque marker makes none.
                 if fs::Dir::read_from(&own)?.nth(2).is_none() {
-                    let (from, to) = (File::from(model.try_clone()?).metadata()?, File::from(own.try_clone()?));
-                    to.set_times(FileTimes::new().set_accessed(from.accessed()?).set_modified(from.modified()?))?;
+                    let last_access = Timespec { tv_sec: stat.st_atime, tv_nsec: stat.st_atime_nsec as i64 };
+                    let last_modification = Timespec { tv_sec: stat.st_mtime, tv_nsec: stat.st_mtime_nsec as i64 };
+                    fs::futimens(&own, &Timestamps { last_access, last_modification })?;
                 }
             }
             copy_xattrs(&model, &own)?;

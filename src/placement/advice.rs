@@ -26,8 +26,8 @@ pub fn for_workload(pod: &Pod, dedications: &BTreeMap<&Taint, &Node>, fitting: &
         || !pod.required.is_empty()
         || pod.node_name.is_some()
         || pod.requests.keys().any(|name| name.contains('/'));
-    let strays = || !is_confined || fitting.iter().any(|node| !node.taints.iter().any(is_named));
-    let unselected = dedications.iter().filter(|(taint, _)| is_named(taint) && strays()).map(|(taint, example)| {
+    let strays = !is_confined || fitting.iter().any(|node| !node.taints.iter().any(is_named));
+    let unselected = dedications.iter().filter(|(taint, _)| strays && is_named(taint)).map(|(taint, example)| {
         let labelled =
             [taint.key.as_str(), label::CAPABILITY].into_iter().find_map(|key| Some((key, example.label(key)?)));
         let fix = match labelled {

@@ -117,8 +117,8 @@ pub struct Puller {
     unstageable: Mutex<BTreeMap<String, String>>,
     /// Images that ran out of disk, with how much was free when they began.
     too_large: Mutex<BTreeMap<ImageSource, (u64, PullError)>>,
-    /// How many pulls have begun, and how many have ended.
-    counts: Mutex<(u64, u64)>,
+    pulls_begun: AtomicU64,
+    pulls_ended: AtomicU64,
 }
 
 /// One pull's surroundings.
@@ -152,7 +152,8 @@ impl Puller {
             chains: scratch::ChainLocks::default(),
             unstageable: Mutex::default(),
             too_large: Mutex::default(),
-            counts: Mutex::default(),
+            pulls_begun: AtomicU64::default(),
+            pulls_ended: AtomicU64::default(),
         }
     }
 
@@ -198,16 +199,16 @@ impl Puller {
         }
         let providers = self.options.providers.clone().or(kubelet.providers);
         let job = Job { puller: self, runtime, host, settings, providers, disk, progress, cancel };
-        let before = *lock(&self.counts);
-        lock(&self.counts).0 += 1;
+        let earlier = self.pulls_begun.fetch_add(1, Ordering::SeqCst);
+        let began_alone = self.pulls_ended.load(Ordering::SeqCst) == earlier;
         let outcome = match source {
             ImageSource::Registry(name) => fetch::pull(&job, name).await,
             ImageSource::Archive(path) => import::import(&job, path).await,
         };
 
-        lock(&self.counts).1 += 1;
+        self.pulls_ended.fetch_add(1, Ordering::SeqCst);
         // Beside another pull, it may have been the other that filled the disk.
-        let was_alone = before.0 == before.1 && lock(&self.counts).0 == before.0 + 1;
+        let was_alone = began_alone && self.pulls_begun.load(Ordering::SeqCst) == earlier + 1;
         let took = started.elapsed();
         match &outcome {
             Ok(Route::Present) => {}

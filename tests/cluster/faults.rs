@@ -15,7 +15,7 @@ use crate::support::{
     machine::{Machine, XID_79, node, xid},
     pause,
     proxy::{Call, Proxy, Trouble},
-    sh, shell, taints,
+    setting, sh, shell, taints,
 };
 
 /// A write that began this long after a fault must know of it.
@@ -84,7 +84,6 @@ impl History {
 #[test]
 fn nothing_is_lost_and_it_converges_whatever_goes_wrong() {
     cluster(&[("PARTS", "api runtime")], || {
-        let setting = |name: &str, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
         let mut rng = fastrand::Rng::with_seed(setting("SEED", 1));
         let (machine, proxy, mut history) = (Machine::h100(4), Proxy::start(), History::default());
         let image = Image::new(&[Layer::noise(1, 5)]).push("app:1");

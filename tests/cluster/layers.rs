@@ -17,7 +17,7 @@ use crate::support::{
     lab::{self, Agent, RUNTIME, cluster, ctr, on_every_containerd},
     pause,
     registry::{Registry, Serve},
-    sh, shell,
+    setting, sh, shell,
 };
 
 const STACKS: u64 = 40;
@@ -169,7 +169,7 @@ fn compare(name: &str) -> Option<String> {
 #[test]
 fn generated_stacks_unpack_as_containerd_unpacks_them() {
     on_every_containerd("runtime", || {
-        let (registry, first) = (Registry::start(), std::env::var("SEED").map_or(0, |seed| seed.parse().unwrap()));
+        let (registry, first) = (Registry::start(), setting("SEED", 0));
         let stack = |seed: u64| {
             let mut rng = Rng::with_seed(seed);
             let mut layers: Vec<Layer> = (0..rng.usize(1..5)).map(|_| layer(&mut rng)).collect();

@@ -14,6 +14,7 @@ use crate::support::{
     api::{self, PODS},
     condition, eventually,
     lab::cluster,
+    setting,
 };
 
 const ROUNDS: usize = 12;
@@ -202,7 +203,7 @@ fn match_agrees_with_the_scheduler_on_every_generated_pair() {
             "overhead": {"podFixed": {"cpu": "1750m"}}, "scheduling": {"tolerations": [{"key": "a", "operator": "Exists"}]}});
         api::must("POST", "/apis/node.k8s.io/v1/runtimeclasses", &class);
         let admission = Admission::offline(false).with_runtime_classes(&[class]).unwrap();
-        let mut generator = Generator(Rng::with_seed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())));
+        let mut generator = Generator(Rng::with_seed(setting("SEED", 1)));
         let (mut deciders, mut disagreements) = (BTreeMap::<String, usize>::new(), Vec::new());
         for round in 0..ROUNDS {
             let names: Vec<String> = (0..PAIRS_A_ROUND).map(|index| format!("n{round}-{index}")).collect();

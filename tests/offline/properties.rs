@@ -22,7 +22,7 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
-use crate::support::machine::node;
+use crate::support::{machine::node, setting};
 
 const TAINTS: [&str; 5] = [
     "a=1:NoSchedule",
@@ -34,7 +34,7 @@ const TAINTS: [&str; 5] = [
 
 /// `PROPTEST_CASES` makes a longer run.
 pub fn seeded(cases: u32) -> ProptestConfig {
-    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    let cases = setting("PROPTEST_CASES", cases);
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
