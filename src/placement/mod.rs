@@ -5,6 +5,7 @@
 
 pub mod advice;
 mod affinity;
+mod cause;
 mod cordon;
 mod devices;
 pub mod explain;
@@ -16,6 +17,7 @@ pub mod score;
 mod taints;
 
 pub use affinity::{Miss, admits as has_labels_for};
+pub use cause::Cause;
 use devices::DeviceJudge;
 pub use devices::{ClaimMiss, DeviceObstacle, NearestDevice, Shortage};
 pub use neighbours::{Neighbours, Occupancy, VolumeMiss};

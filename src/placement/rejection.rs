@@ -98,31 +98,6 @@ impl Rejection<'_> {
         }
     }
 
-    /// The same without the amounts and values that differ between nodes which fail for one cause.
-    pub fn cause(&self) -> Self {
-        match self {
-            Self::Selector(miss) => Self::Selector(miss.cause()),
-            Self::Flavor(miss) => Self::Flavor(miss.cause()),
-            Self::Affinity(_) => Self::Affinity(Vec::new()),
-            Self::Resource(shortfall) => Self::Resource(Box::new(Shortfall {
-                name: shortfall.name,
-                used: Quantity::whole(shortfall.is_for_now().into()),
-                unhealthy: shortfall.unhealthy.min(Quantity::whole(1)),
-                substitute: shortfall.substitute,
-                ..Shortfall::default()
-            })),
-            Self::Claim(miss) => Self::Claim(Box::new(miss.cause())),
-            Self::PodAntiAffinity(term, _) => Self::PodAntiAffinity(term, None),
-            Self::RepelledBy(key, _) => Self::RepelledBy(key, None),
-            Self::Spread { rule, .. } => Self::Spread {
-                rule,
-                here: 0,
-                least: 0,
-            },
-            other => other.clone(),
-        }
-    }
-
     /// How far the node is from taking the pod. What may pass by itself counts below 1.
     pub fn distance(&self) -> f64 {
         const TEMPORARY: f64 = 0.5;
@@ -164,40 +139,5 @@ impl Rejection<'_> {
             | Self::Spread { .. } => TEMPORARY,
             _ => PERMANENT,
         }
-    }
-}
-
-impl Miss<'_> {
-    fn cause(&self) -> Self {
-        match self {
-            Self::Label { wanted, found } => Self::Label {
-                wanted,
-                found: found.map(|_| ""),
-            },
-            other => other.clone(),
-        }
-    }
-}
-
-impl ClaimMiss {
-    fn cause(&self) -> Self {
-        let mut cause = self.clone();
-        match &mut cause {
-            Self::TooFew { shortages, .. } => {
-                for shortage in shortages {
-                    shortage.usable = 0;
-                    if let Some(nearest) = &mut shortage.nearest {
-                        nearest.name.clear();
-                        nearest.holders.clear();
-                        if let DeviceObstacle::Selector { found, .. } = &mut nearest.obstacle {
-                            found.clear();
-                        }
-                    }
-                }
-            }
-            Self::Constraint { found, .. } | Self::Defective(found, _) => found.clear(),
-            _ => {}
-        }
-        cause
     }
 }

@@ -7,6 +7,7 @@
 //! Only a few workloads' rows are held at a time, so memory follows the input.
 
 mod data;
+mod groups;
 mod row;
 mod scene;
 mod table;

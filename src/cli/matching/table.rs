@@ -2,11 +2,13 @@
 
 use std::{
     cmp::Reverse,
-    hash::Hash,
     io::{self, Write},
 };
 
-use super::row::{Matcher, Outcome, Row};
+use super::{
+    groups::{Group, by_cause, by_doubts},
+    row::{Matcher, Outcome, Row},
+};
 use crate::{
     cli::output::{BAD, GOOD, HEADING, Out, QUIET, WARY, paint},
     model::text,
@@ -16,9 +18,6 @@ use crate::{
 /// For each verdict.
 const GROUPS_SHOWN: usize = 8;
 const NAMES_SHOWN: usize = 4;
-
-/// Nodes that fare alike.
-type Group<'r, 'a> = Vec<&'r Outcome<'a>>;
 
 pub fn write(out: Out, matcher: &Matcher, row: &Row) -> io::Result<()> {
     let with = |verdict| Vec::from_iter(row.outcomes.iter().filter(|it| it.verdict == verdict));
@@ -40,7 +39,7 @@ pub fn write(out: Out, matcher: &Matcher, row: &Row) -> io::Result<()> {
     }
 
     write_fitting(out, fitting)?;
-    let in_doubt = grouped(unknown, |it| &it.judgement.doubts);
+    let in_doubt = by_doubts(unknown);
     for group in in_doubt.iter().take(GROUPS_SHOWN) {
         writeln!(out, "  {} {}", paint(WARY, "unknown"), names(group))?;
         for doubt in &group[0].judgement.doubts {
@@ -158,50 +157,6 @@ fn write_reasons(
         writeln!(out, "        {}", paint(QUIET, format!("fix: {fix}")))?;
     }
     Ok(())
-}
-
-/// In the order in which each key first appears.
-fn grouped<'r, 'a, K: Hash + Eq>(
-    outcomes: Group<'r, 'a>,
-    key: impl Fn(&'r Outcome<'a>) -> K,
-) -> Vec<Group<'r, 'a>> {
-    let mut indexes = foldhash::HashMap::default();
-    let mut groups = Vec::<Group>::new();
-    for outcome in outcomes {
-        let index = *indexes.entry(key(outcome)).or_insert(groups.len());
-        groups.resize_with(indexes.len(), Vec::new);
-        groups[index].push(outcome);
-    }
-    groups
-}
-
-/// The nearest group comes first, and within each the nearest node.
-fn by_cause<'r, 'a>(
-    outcomes: Group<'r, 'a>,
-    rejections: for<'o> fn(&'o Outcome<'a>) -> &'o Vec<Rejection<'a>>,
-) -> Vec<Group<'r, 'a>> {
-    let distance = |outcome: &Outcome<'a>| {
-        rejections(outcome)
-            .iter()
-            .map(Rejection::distance)
-            .sum::<f64>()
-    };
-    let mut groups = grouped(outcomes, |it| {
-        Vec::from_iter(rejections(it).iter().map(Rejection::cause))
-    });
-    for group in &mut groups {
-        let distances = group.iter().map(|it| distance(it)).enumerate();
-        let nearest = distances
-            .min_by(|a, b| a.1.total_cmp(&b.1))
-            .map_or(0, |(index, _)| index);
-        group[..=nearest].rotate_right(1);
-    }
-    groups.sort_by(|a, b| {
-        distance(a[0])
-            .total_cmp(&distance(b[0]))
-            .then(b.len().cmp(&a.len()))
-    });
-    groups
 }
 
 fn names(outcomes: &[&Outcome]) -> String {
