@@ -169,6 +169,10 @@ impl Kind {
             "nic*",
             "vnic*",
         ];
+        // `match` asks this for each workload and node, and nearly always about the usual name.
+        if resource == self.resource() {
+            return true;
+        }
         let prefix = match self {
             Self::Nvidia => nvidia::PREFIX,
             Self::Amd => "amd.com/",
