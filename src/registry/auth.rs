@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::prelude::*;
+use futures::TryFutureExt;
 use regex_lite::Regex;
 use reqwest::{
     Client, RequestBuilder, Response, StatusCode, Url,
@@ -14,7 +15,7 @@ use serde::Deserialize;
 
 use super::{
     RegistryError,
-    redirect::{MAX_REDIRECTS, is_same_host, location_of},
+    redirect::{self, is_same_host},
     transport::read_document,
 };
 use crate::model::{image::Credential, names::AGENT};
@@ -208,20 +209,16 @@ impl Authorizer<'_> {
         realm: &Url,
         request_to: impl Fn(Url) -> RequestBuilder,
     ) -> Result<String, RegistryError> {
-        let mut url = realm.clone();
-        for _ in 0..MAX_REDIRECTS {
-            let mut request = request_to(url.clone());
-            if is_same_host(self.endpoint, &url) {
+        let send = |url: Url| {
+            let is_on_endpoint = is_same_host(self.endpoint, &url);
+            let mut request = request_to(url);
+            if is_on_endpoint {
                 request = request.headers(self.headers.clone());
             }
-            let response = request.send().await?;
-            match location_of(&response) {
-                Some(location) => url = location,
-                None => return read_token(response).await,
-            }
-        }
-        let host = realm.authority().to_owned();
-        Err(RegistryError::RedirectLoop { host })
+            request.send().err_into()
+        };
+        let arrival = redirect::follow(realm, realm.authority(), send).await?;
+        read_token(arrival.response).await
     }
 
     /// The challenge's scopes, and always the right to pull the repository.

@@ -20,7 +20,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::{
     Endpoint, RegistryError, Transport,
     auth::Authorizer,
-    redirect::{MAX_REDIRECTS, is_same_host, location_of},
+    redirect::{self, Arrival, is_same_host},
     session::{LoginRenewal, Refusal, Session},
 };
 use crate::model::image::{ImageName, Login};
@@ -136,25 +136,17 @@ impl EndpointClient {
         let build_client = async || transport.client(&self.endpoint.connection);
         let client = self.client.get_or_try_init(build_client).await?;
 
-        let mut redirect = None;
-        for _ in 0..MAX_REDIRECTS {
-            let url = redirect.as_ref().unwrap_or(start);
-            let response = self.send_signed_in(client, request, url).await?;
-            if response.status().is_success() {
-                let method = request.method.clone();
-                return Ok(RegistryResponse {
-                    response,
-                    method,
-                    redirect,
-                });
-            }
-            match location_of(&response) {
-                Some(location) => redirect = Some(location),
-                None => return Err(RegistryError::from_status(&response)),
-            }
+        let host = self.endpoint.host();
+        let send = |url| async move { self.send_signed_in(client, request, &url).await };
+        let Arrival { response, redirect } = redirect::follow(start, host, send).await?;
+        if !response.status().is_success() {
+            return Err(RegistryError::from_status(&response));
         }
-        let host = self.endpoint.host().to_owned();
-        Err(RegistryError::RedirectLoop { host })
+        Ok(RegistryResponse {
+            response,
+            method: request.method.clone(),
+            redirect,
+        })
     }
 
     /// Sends the request to one URL, and again for as long as there is a new way to sign in.

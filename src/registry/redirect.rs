@@ -1,9 +1,36 @@
-//! Where a response redirects to, and whether secrets may go along.
+//! Follows redirects, and says whether secrets may go along.
 
 use reqwest::{Response, Url, header::LOCATION};
 
+use super::RegistryError;
+
 /// Go's HTTP client, and so containerd, gives up after this many.
-pub(super) const MAX_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
+
+/// The first response that was no redirect.
+pub(super) struct Arrival {
+    pub response: Response,
+    /// Where it came from, if that is not where the request began.
+    pub redirect: Option<Url>,
+}
+
+/// Calls `send` for `start` and for each URL that it leads to. An error blames `host`.
+pub(super) async fn follow<Sending: Future<Output = Result<Response, RegistryError>>>(
+    start: &Url,
+    host: &str,
+    send: impl Fn(Url) -> Sending,
+) -> Result<Arrival, RegistryError> {
+    let mut redirect = None;
+    for _ in 0..MAX_REDIRECTS {
+        let response = send(redirect.as_ref().unwrap_or(start).clone()).await?;
+        match location_of(&response) {
+            Some(location) => redirect = Some(location),
+            None => return Ok(Arrival { response, redirect }),
+        }
+    }
+    let host = host.to_owned();
+    Err(RegistryError::RedirectLoop { host })
+}
 
 /// The URL that a response redirects to, if it does.
 pub(super) fn location_of(response: &Response) -> Option<Url> {

@@ -19,7 +19,7 @@ use super::{HubAccess, HubEndpoint, HubRefusal, quota::Bucket};
 use crate::registry::{
     RegistryError,
     endpoint_client::RegistryResponse,
-    redirect::{MAX_REDIRECTS, is_same_host, location_of},
+    redirect::{self, Arrival, is_same_host, location_of},
     retry::with_retries,
     transport::{ConnectionSettings, read_document},
 };
@@ -78,23 +78,14 @@ impl HubClient {
         headers: &HeaderMap,
         bucket: Bucket,
     ) -> Result<RegistryResponse, RegistryError> {
-        let mut redirect = None;
-        for _ in 0..MAX_REDIRECTS {
-            let url = redirect.as_ref().unwrap_or(start);
-            let response = self.send(Method::GET, url, headers, bucket).await?;
-            match location_of(&response) {
-                Some(location) => redirect = Some(location),
-                None => {
-                    return Ok(RegistryResponse {
-                        response,
-                        method: Method::GET,
-                        redirect,
-                    });
-                }
-            }
-        }
-        let host = self.access.endpoint.0.authority().to_owned();
-        Err(RegistryError::RedirectLoop { host })
+        let host = self.access.endpoint.0.authority();
+        let send = |url| async move { self.send(Method::GET, &url, headers, bucket).await };
+        let Arrival { response, redirect } = redirect::follow(start, host, send).await?;
+        Ok(RegistryResponse {
+            response,
+            method: Method::GET,
+            redirect,
+        })
     }
 
     /// Sends one request. The response is a success, or a redirect with a location.
