@@ -103,7 +103,14 @@ impl LiveLease {
     }
 
     /// Frees the space of what is half-done, and keeps the layers and blobs that are finished.
-    pub async fn drop_unfinished_work(&mut self) -> Result<(), RuntimeError> {
+    /// A failure costs only that space until the pull ends, so the pull goes on.
+    pub async fn drop_unfinished_work(&mut self) {
+        if let Err(error) = self.keep_only_finished_work().await {
+            tracing::warn!("{}", PullError::from(error));
+        }
+    }
+
+    async fn keep_only_finished_work(&mut self) -> Result<(), RuntimeError> {
         let finished = self.lease.finished_resources().await?;
         let new = NewLease {
             labels: self.lease.labels.clone(),

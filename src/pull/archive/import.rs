@@ -227,9 +227,7 @@ impl Importer<'_> {
             Ok(()) => Ok(PullPath::Staged),
             Err(error) => {
                 let fallback = context.puller.paths.fallback_after(image, error)?;
-                if let Err(error) = self.live.drop_unfinished_work().await {
-                    tracing::warn!("{}", PullError::from(error));
-                }
+                self.live.drop_unfinished_work().await;
                 Ok(PullPath::Runtime(fallback))
             }
         }

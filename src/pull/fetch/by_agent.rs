@@ -64,9 +64,7 @@ impl Fetch<'_> {
             Ok(Staging::NotWorthIt) => self.leave_to_runtime(Fallback::Small).await,
             Err(error) => {
                 let fallback = self.fallback_after(error)?;
-                if let Err(error) = live.drop_unfinished_work().await {
-                    tracing::warn!("{}", PullError::from(error));
-                }
+                live.drop_unfinished_work().await;
                 self.leave_to_runtime(fallback).await
             }
         }
