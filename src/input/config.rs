@@ -102,13 +102,14 @@ impl WorkloadReader<'_> {
 
     fn add_file(&self, manifests: &mut Manifests, path: &Path) -> Result<(), InputError> {
         let name = path.strip_prefix(".").unwrap_or(path).to_string_lossy();
+        let path = self.folder.join(path);
         match self.given.get(&*name) {
             Some(text) => manifests.add_source(&Source::new(&name, text.clone())),
-            None if self.folder.join(path).exists() => manifests.add_path(&self.folder.join(path)),
-            None => Err(InputError::new(
-                self.folder.join(path).display(),
+            None if matches!(path.try_exists(), Ok(false)) => Err(InputError::new(
+                path.display(),
                 "No such file or directory; put it beside the config, or give it in the chart's `workloads`",
             )),
+            None => manifests.add_path(&path),
         }
     }
 }

@@ -69,6 +69,20 @@ fn a_mistake_names_the_file_the_place_and_the_cause() {
 }
 
 #[test]
+fn a_workload_that_cannot_be_reached_is_not_called_missing() {
+    let folder = Folder::new();
+    std::os::unix::fs::symlink("loop", folder.at("loop")).unwrap();
+    let config = folder.file(
+        "config.yaml",
+        "pools: [{name: a, workloads: [loop/pod.yaml]}]",
+    );
+
+    shell(&format!("agent plan --config {config}"))
+        .exits(2)
+        .says("pod.yaml: Too many levels of symbolic links");
+}
+
+#[test]
 fn files_give_one_result_however_they_are_saved() {
     let config = "role: dedicated\npools:\n- name: a\n  labels: {group: \"1\", version: \"1.10\"}\n  workloads: [pod.yaml]\n";
     let pod = "kind: Pod\nmetadata: {name: p}\nspec:\n  nodeSelector: {group: \"1\"}\n  containers:\n  - {name: a, image: app, resources: {requests: {cpu: \"0.5\"}}}\n";
