@@ -275,6 +275,22 @@ fn setting_the_wall_clock_does_not_time_the_gate_out() {
 }
 
 #[test]
+fn cleanup_says_what_it_removed_even_if_it_cannot_unpin() {
+    cluster(&[API], || {
+        register(&[]);
+        Machine::h100(1).run("run --once --node-name lab", "");
+        let socket = crate::support::lab::path("absent.sock");
+
+        let ran = shell(&format!(
+            "agent cleanup --node-name lab --runtime-endpoint {socket}"
+        ));
+
+        assert!(ran.out.starts_with("lab: removed "), "{}", ran.out);
+        ran.exits(2).says("absent.sock");
+    });
+}
+
+#[test]
 fn cleanup_leaves_a_live_faults_taint_and_says_how_to_remove_it() {
     cluster(&[API], || {
         let machine = Machine::h100(1);

@@ -106,11 +106,16 @@ impl CleanupArgs {
         }
 
         let endpoint = self.runtime.runtime_endpoint.as_deref();
-        if !self.dry_run && (is_here || endpoint.is_some()) {
-            report.unpinned = unpin(&host, endpoint).await?;
-        }
+        let unpinned = if !self.dry_run && (is_here || endpoint.is_some()) {
+            unpin(&host, endpoint).await
+        } else {
+            Ok(None)
+        };
+        // The Nodes have been changed by now, so that is reported even if unpinning failed.
+        report.unpinned = *unpinned.as_ref().unwrap_or(&None);
         self.output
             .show(&report, |out| report.write(out, self.dry_run))?;
+        unpinned?;
         Ok(outcomes.iter().all(Result::is_ok).into())
     }
 
