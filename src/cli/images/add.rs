@@ -1,8 +1,12 @@
 //! `images add`.
 
-use std::{io::Write, num::NonZeroU16};
+use std::{
+    io::{self, Write},
+    num::NonZeroU16,
+};
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::{
     fleet_node::{self, FleetNode},
@@ -13,7 +17,7 @@ use crate::{
     cli::{
         Answer,
         model_flags::FileFlags,
-        output::{self, plain},
+        output::{Out, plain},
     },
     config::image_list::{ImageList, ListedImage, ListedSource},
     model::image::ImageSource,
@@ -22,6 +26,7 @@ use crate::{
 /// Add images to the image list, so that the nodes pull them
 #[derive(clap::Args)]
 #[command(
+    mut_arg("timeout", |flag| flag.requires("wait")),
     after_help = "If a tag is on the list already, the nodes check now whether it points to a newer image.
 
 Exit codes:
@@ -53,6 +58,25 @@ pub struct AddArgs {
     store: StoreFlags,
 }
 
+#[derive(Serialize)]
+struct Added<'a> {
+    images: Vec<String>,
+    /// With none, every node is to pull them.
+    pool: Option<&'a str>,
+}
+
+impl Added<'_> {
+    fn write(&self, out: Out) -> io::Result<()> {
+        let scope = self
+            .pool
+            .map_or("every node".into(), |pool| format!("pool {pool}"));
+        for image in &self.images {
+            writeln!(out, "{}", plain(format!("{image} is wanted on {scope}")))?;
+        }
+        Ok(())
+    }
+}
+
 impl AddArgs {
     pub async fn run(self) -> Result<Answer> {
         let mut sources = Vec::from_iter(self.images.iter().map(|it| it.0.clone()));
@@ -75,13 +99,11 @@ impl AddArgs {
             return rollout.wait(request, &self.waiting).await;
         }
 
-        let scope = pool.map_or("every node".into(), |pool| format!("pool {pool}"));
-        output::print(|out| {
-            let mut lines = sources
-                .iter()
-                .map(|it| plain(format!("{it} is wanted on {scope}")));
-            lines.try_for_each(|line| writeln!(out, "{line}"))
-        })?;
+        let added = Added {
+            images: sources.iter().map(ToString::to_string).collect(),
+            pool,
+        };
+        self.waiting.output.show(&added, |out| added.write(out))?;
         warn_if_nobody_follows(&store, pool).await;
         Ok(Answer::Yes)
     }

@@ -61,7 +61,7 @@ pub struct WaitFlags {
     #[arg(long, value_name = "DURATION", default_value = "30m")]
     timeout: Span,
     #[command(flatten)]
-    output: OutputFlag,
+    pub output: OutputFlag,
 }
 
 impl WaitArgs {

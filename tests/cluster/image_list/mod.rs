@@ -45,3 +45,19 @@ fn turn_holders() -> Vec<String> {
         .map(holder)
         .collect()
 }
+
+#[test]
+fn add_prints_data_without_waiting_and_refuses_a_timeout_that_would_do_nothing() {
+    crate::support::lab::cluster(&[("PARTS", "api")], || {
+        images("add example.test/app:1 --timeout 1m")
+            .exits(2)
+            .says("--wait");
+
+        let added = images("add example.test/app:1 --pool a -o json").exits(0);
+
+        assert_eq!(
+            added.json(),
+            json!({"images": ["example.test/app:1"], "pool": "a"})
+        );
+    });
+}
