@@ -6,7 +6,7 @@ use crate::{
     life::Life,
     support::{
         Folder, Ran,
-        machine::{gpu_node, node},
+        machine::{Machine, gpu_node, node},
         shell_with,
     },
 };
@@ -118,6 +118,67 @@ fn nim_and_dynamo_ask_for_gpus_in_their_own_ways() {
 }
 
 #[test]
+fn a_dynamo_claim_that_its_pod_does_not_define_is_unknown() {
+    let worker = "resources: {claims: [{name: gpu}]}, extraPodSpec: {mainContainer: {image: a}}";
+    let graph = object(
+        "nvidia.com",
+        "DynamoGraphDeployment",
+        &format!("services: {{Worker: {{{worker}}}}}"),
+    );
+
+    assert_eq!(verdicts(&graph), "unknown no");
+    run(&graph, &fleet(), "").says("resource claims (resources.claims)");
+}
+
+/// The images that a pool with these workloads wants on a GPU node.
+fn wanted_images(manifests: &str) -> String {
+    let folder = Folder::new();
+    let file = folder.file("workloads.yaml", manifests);
+    let plan = Machine::h100(1).plan(&format!("pools: [{{name: a, workloads: [{file}]}}]"));
+    plan["images"].to_string()
+}
+
+#[test]
+fn a_nim_services_tag_may_be_a_digest() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    for (tag, suffix) in [("1.2", ":1.2"), (&digest, &format!("@{digest}"))] {
+        let spec = format!(
+            "image: {{repository: example.test/nim, tag: '{tag}'}}, {}",
+            gpus("1")
+        );
+
+        let images = wanted_images(&object("apps.nvidia.com", "NIMService", &spec));
+
+        assert!(
+            images.contains(&format!("example.test/nim{suffix}")),
+            "{images}"
+        );
+    }
+}
+
+#[test]
+fn a_serving_runtimes_image_is_not_pulled_for_a_service_that_wants_another_version() {
+    let runtime = "supportedModelFormats: [{name: vLLM, autoSelect: true}], \
+        containers: [{name: kserve-container, image: 'example.test/server:1'}]";
+    let runtime = object("serving.kserve.io", "ClusterServingRuntime", runtime);
+    for (version, is_pulled) in [("", true), (", runtimeVersion: '2'", false)] {
+        let spec = format!(
+            "predictor: {{model: {{modelFormat: {{name: vLLM}}, {}{version}}}}}",
+            gpus("1")
+        );
+        let service = object("serving.kserve.io", "InferenceService", &spec);
+
+        let images = wanted_images(&(service + &runtime));
+
+        assert_eq!(
+            images.contains("example.test/server:1"),
+            is_pulled,
+            "{images}"
+        );
+    }
+}
+
+#[test]
 fn a_serving_runtime_gives_its_service_a_selector_and_tolerations_and_is_no_workload() {
     let runtime = format!(
         "{TOLERATES}, nodeSelector: {{pool: large}}, supportedModelFormats: [{{name: vLLM, autoSelect: true}}], \
@@ -153,6 +214,18 @@ fn kueues_flavors_are_applied_where_they_are_given() {
     };
     assert_eq!(verdicts(&pod), "no unknown");
     assert_eq!(verdicts(&(pod.clone() + &queues("large"))), "no fits");
+
+    // A pod with no namespace looks for its queue in the one that is named.
+    let of_team = queues("large").replacen("{name: x}", "{name: x, namespace: team}", 1);
+    for (namespace, expected) in [("team", "fits 1 of 2"), ("other", "unknown on 1 of 2")] {
+        run(
+            &(pod.clone() + &of_team),
+            &fleet(),
+            &format!("-n {namespace}"),
+        )
+        .says(expected);
+    }
+
     let of_other_nodes = pod + &queues("small");
     assert_eq!(verdicts(&of_other_nodes), "no no");
     run(&of_other_nodes, &fleet(), "").says("its queue's ResourceFlavor needs pool=small");
