@@ -1,7 +1,7 @@
 //! One look at a machine's health, with faults put in through NVML, sysfs and the kernel log.
 
 use crate::support::{
-    Folder, condition,
+    Folder, binary, condition,
     machine::{DRIVER_LOADED, Machine, XID_79, xid},
     shell, taints, write,
 };
@@ -363,4 +363,20 @@ fn check_speaks_node_problem_detectors_protocol() {
     ))
     .unwrap();
     assert_eq!(monitor["rules"][0]["args"], serde_json::json!(["check"]));
+}
+
+#[test]
+fn checks_line_is_cut_for_node_problem_detector_and_whole_on_a_terminal() {
+    let machine = Machine::h100(1);
+    machine.log(&xid(79));
+    let command = format!("{} check --host-root {}", binary(), machine.root);
+
+    let piped = shell(&command).exits(1).out;
+    let shown = shell(&format!("script -qec '{command}' /dev/null"))
+        .exits(1)
+        .out;
+
+    assert!(piped.len() <= 80, "{piped}");
+    assert!(shown.trim_end().len() > 80, "{shown}");
+    assert!(shown.starts_with(&piped[..60]), "{shown}");
 }
