@@ -53,12 +53,18 @@ impl OutputFlag {
             Format::Json => serde_json::to_writer_pretty(&mut *out, data)
                 .map_err(io::Error::from)
                 .and_then(|()| writeln!(out)),
-            Format::Yaml => serde_saphyr::to_io_writer(out, data).map_err(|error| match error {
-                serde_saphyr::ser::Error::IO { error } => error,
-                other => io::Error::other(other),
-            }),
+            Format::Yaml => write_yaml(out, data),
         })
     }
+}
+
+fn write_yaml(out: Out, data: &impl Serialize) -> io::Result<()> {
+    // A message that is not folded can be found with grep, and is quicker to write.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    serde_saphyr::to_io_writer_with_options(out, data, options).map_err(|error| match error {
+        serde_saphyr::ser::Error::IO { error } => error,
+        other => io::Error::other(other),
+    })
 }
 
 pub fn print(write: impl FnOnce(Out) -> io::Result<()>) -> anyhow::Result<()> {

@@ -247,6 +247,16 @@ fn a_closed_pipe_is_no_panic_and_output_has_no_colour() {
 }
 
 #[test]
+fn yaml_output_keeps_a_long_reason_on_one_line() {
+    let selective = pod("nodeSelector: {capability: gpu}");
+    let results = run(&selective, "-o json").json();
+    let reason = results["results"][0]["reasons"][0].as_str().unwrap();
+
+    assert!(reason.len() > 100, "{reason}");
+    run(&selective, "-o yaml").says(reason);
+}
+
+#[test]
 fn a_taint_that_the_config_calls_passing_leaves_no_node_idle() {
     let idle = "no given workload tolerates group=1:NoSchedule";
     run(&pod(""), "").says(idle);
