@@ -73,12 +73,13 @@ impl MatchArgs {
             extended_resource_toleration: config.extended_resource_toleration
                 || self.extended_resource_toleration,
         };
-        let scene = self.scene(&admission).await?;
+        // The process ends with this command, and freeing a large fleet label by label would only delay that.
+        let scene = Box::leak(Box::new(self.scene(&admission).await?));
         ensure!(!scene.nodes.is_empty(), "the cluster has no nodes");
 
         let of_pools = config.pools.iter().map(|pool| pool.settings());
         let settings = Vec::from_iter(of_pools.chain([config.settings()]));
-        let matcher = Matcher::new(&scene, &settings);
+        let matcher = Matcher::new(scene, &settings);
         self.output.show(&data::MatchData(&matcher), |out| {
             for (index, row) in matcher.rows().enumerate() {
                 out.write_all(if index == 0 { b"" } else { b"\n" })?;
