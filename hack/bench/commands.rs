@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 
 use crate::{
     measured, median, seconds,
-    support::{Folder, binary, machine::Machine},
+    support::{
+        Folder, binary,
+        machine::{DRIVER_LOADED, Machine, xid},
+    },
 };
 
 /// Nodes as a cloud's kubelets and the agent leave them, with 50 images and some 60 labels each.
@@ -64,12 +67,14 @@ fn workloads(count: usize) -> String {
     (0..count).map(workload).collect::<Vec<_>>().join("---\n")
 }
 
-fn time(title: &str, arguments: &str) {
+/// Prints a row of the table. The arguments are split at spaces.
+pub fn time(title: &str, arguments: &str) {
     let once = || {
         seconds(|| {
             _ = Command::new(binary())
                 .args(arguments.split(' '))
                 .stdout(Stdio::null())
+                .stderr(Stdio::null())
                 .status()
                 .unwrap()
         })
@@ -81,6 +86,51 @@ fn time(title: &str, arguments: &str) {
         took * 1e3,
         measured(&format!("{arguments} >/dev/null")).peak_mebibytes
     );
+}
+
+/// As `dmesg` prints it, from a driver that has loaded and then logs a harmless Xid in every hundredth line.
+fn kernel_log(lines: usize) -> String {
+    let line = |index: usize| {
+        let message = match index {
+            0 => DRIVER_LOADED.to_owned(),
+            _ if index.is_multiple_of(100) => xid(13),
+            _ => format!("IPv6: ADDRCONF(NETDEV_CHANGE): veth{index:08x}: link becomes ready"),
+        };
+        format!("[{:5}.{:06}] {message}\n", index / 10, index % 10)
+    };
+    (0..lines).map(line).collect()
+}
+
+/// Each pool has a label, a taint and ten images.
+fn pools(count: usize) -> String {
+    let pool = |index: usize| {
+        let images =
+            Vec::from_iter((0..10).map(|it| format!("example.test/team-{index}/app:{it}")));
+        json!({"name": format!("p{index}"), "selector": format!("team=t{index}"), "labels": {"owner": format!("t{index}")},
+            "taints": [format!("owner=t{index}:NoSchedule")], "images": images})
+    };
+    serde_saphyr::to_string(&json!({"pools": Vec::from_iter((0..count).map(pool))})).unwrap()
+}
+
+/// The commands that read only files, and no Nodes.
+fn time_saved_evidence(folder: &Folder, machine: &Machine) {
+    time("`schema`", "schema");
+    time("`completions bash`", "completions bash");
+    let hardware = folder.file("hardware.json", machine.run("probe -o json", "").out);
+    for lines in [1000, 500_000] {
+        let log = folder.file("dmesg.txt", kernel_log(lines));
+        time(
+            &format!("`check`, a saved probe and {lines} lines of `dmesg`"),
+            &format!("check --hardware {hardware} --kernel-log {log}"),
+        );
+    }
+    for count in [10, 1000] {
+        let config = folder.file("pools.yaml", pools(count));
+        time(
+            &format!("`plan`, {count} pools"),
+            &format!("plan --hardware {hardware} --config {config}"),
+        );
+    }
 }
 
 pub fn run() {
@@ -97,6 +147,7 @@ pub fn run() {
             &format!("{command} --host-root {}", machine.root),
         );
     }
+    time_saved_evidence(&folder, &machine);
     let (one, hundred) = (
         folder.file("one.yaml", workloads(1)),
         folder.file("hundred.yaml", workloads(100)),

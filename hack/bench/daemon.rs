@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fs, time::Instant};
 use serde_json::{Value, json};
 
 use crate::{
-    cpu_seconds, mebibytes, median, seconds,
+    commands, cpu_seconds, mebibytes, median, seconds,
     support::{
         api, condition, eventually,
         lab::{self, Agent},
@@ -63,6 +63,26 @@ fn latencies(machine: &Machine) {
     }
 }
 
+/// What users call beside a running agent.
+fn interfaces(machine: &Machine) {
+    for path in ["readyz", "metrics"] {
+        let request = format!("curl -sf -o /dev/null -w '%{{time_total}}' 127.0.0.1:20259/{path}");
+        let samples = (0..21).map(|_| sh(&request).parse().unwrap());
+        println!("| `/{path}` | {:.1} ms |", 1e3 * median(samples.collect()));
+    }
+    let socket = "/run/containerd/containerd.sock";
+    let config = lab::file("doctor.yaml", "pull: {minFree: 1Gi}");
+    let doctor = format!(
+        "doctor --host-root {} --runtime-endpoint {socket} --config {config}",
+        machine.root
+    );
+    commands::time("`doctor`", &doctor);
+    commands::time(
+        "`acknowledge`, with the agent's answer",
+        "acknowledge --node-name lab",
+    );
+}
+
 fn count(calls: &[Call], wanted: impl Fn(&Call) -> bool) -> usize {
     calls.iter().filter(|call| wanted(call)).count()
 }
@@ -97,6 +117,7 @@ pub fn one() {
     api::await_ready();
     pause(3000);
     println!("| Idle resident memory | {} |", resident());
+    interfaces(&machine);
     api::label("large", Some("yes"));
     api::await_condition("ImagesMissing", "True/");
     api::await_ready();

@@ -1,14 +1,19 @@
-//! `match pod/NAME` in a large cluster. The command's own processor time leaves the API server's out.
+//! `match pod/NAME` and the other live commands in a large cluster.
+//!
+//! A command's own processor time leaves the API server's out.
 
 use std::thread;
 
 use serde_json::{Value, json};
 
-use crate::support::{
-    api::{self, PODS},
-    binary,
-    machine::gpu_node,
-    setting, shell,
+use crate::{
+    measured, median, seconds,
+    support::{
+        api::{self, PODS},
+        lab,
+        machine::gpu_node,
+        setting,
+    },
 };
 
 const WRITERS: usize = 8;
@@ -52,12 +57,34 @@ pub fn run() {
     let pending = nodes * PODS_A_NODE;
     api::must("POST", PODS, &pod(pending, "", 4));
 
-    println!("{nodes} nodes, {pending} pods: wall, user and system seconds, and KiB");
-    for _ in 0..3 {
-        let command = format!("{} match pod/pod-{pending}", binary());
-        let ran = shell(&format!(
-            "/usr/bin/time -q -f '%e %U %S %M' {command} 2>&1 >/dev/null"
-        ));
-        print!("{}", ran.exits(1).out);
+    let manifest = lab::file("pod.json", pod(0, "", 4).to_string());
+    println!("| {nodes} nodes, {pending} pods | Seconds | Own CPU seconds | Peak MiB |");
+    println!("|---|---|---|---|");
+    for command in [
+        &format!("match pod/pod-{pending}"),
+        &format!("match {manifest}"),
+        "status",
+        "status node-1",
+        "plan --all",
+        "cleanup --all --dry-run",
+        "images add example.test/team/app:2",
+        "images list",
+        "acknowledge --node-name node-1 --no-wait",
+    ] {
+        time(command, 3);
     }
+    time("images remove example.test/team/app:2", 1);
+}
+
+fn time(command: &str, runs: usize) {
+    let (mut wall, mut cpu, mut peak) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..runs {
+        wall.push(seconds(|| {
+            let run = measured(&format!("{command} >/dev/null"));
+            cpu.push(run.cpu_seconds);
+            peak.push(run.peak_mebibytes);
+        }));
+    }
+    let [wall, cpu, peak] = [wall, cpu, peak].map(median);
+    println!("| `{command}` | {wall:.2} | {cpu:.2} | {peak:.0} |");
 }

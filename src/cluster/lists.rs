@@ -1,22 +1,14 @@
 //! Lists objects a page at a time, and reads single pods.
 
-use kube::{
-    api::ListParams,
-    core::{ListMeta, Request},
-};
-use serde::{Deserialize, de::DeserializeOwned};
+use kube::{api::ListParams, core::Request};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, ClusterError, on_node, request};
+use super::{Cluster, ClusterError, on_node, page, request};
 use crate::model::{catalog::ObjectName, node::Node};
 
 const PAGE: u32 = 500;
-
-#[derive(Deserialize)]
-struct Page<K> {
-    metadata: ListMeta,
-    items: Option<Vec<K>>,
-}
 
 impl Cluster {
     /// Lists all objects at `path`. To save memory, only what `keep` makes of each one is kept.
@@ -27,22 +19,28 @@ impl Cluster {
         fields: Option<&str>,
         mut keep: impl FnMut(K) -> T,
     ) -> Result<Vec<T>, ClusterError> {
-        let mut params = ListParams::default().limit(PAGE);
-        params.field_selector = fields.map(String::from);
+        let start_fetch = |token: Option<String>| {
+            let mut params = ListParams::default().limit(PAGE);
+            params.field_selector = fields.map(String::from);
+            params.continue_token = token;
+            let cluster = self.clone();
+            let path = path.to_owned();
+            let fetch = async move { request(action, cluster.fetch_page(&path, &params)).await };
+            AbortOnDropHandle::new(tokio::spawn(fetch))
+        };
+
+        let failure = |error| ClusterError::requesting(action, error);
         let mut kept = Vec::new();
-        loop {
-            let list = async {
-                let call = Request::new(path).list(&params);
-                let call = call.map_err(kube::Error::BuildRequest)?;
-                self.client.request::<Page<K>>(call).await
-            };
-            let page = request(action, list).await?;
-            kept.extend(page.items.into_iter().flatten().map(&mut keep));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(kept);
-            }
+        let mut next = Some(start_fetch(None));
+        while let Some(fetch) = next.take() {
+            let json = fetch
+                .await
+                .map_err(|error| failure(kube::Error::Service(error.into())))??;
+            let continue_with = |token| next = Some(start_fetch(Some(token)));
+            let items = page::read(&json, continue_with).map_err(failure)?;
+            kept.extend(items.into_iter().map(&mut keep));
         }
+        Ok(kept)
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>, ClusterError> {

@@ -9,6 +9,7 @@ mod image_list;
 mod kinds;
 mod lists;
 mod node;
+mod page;
 mod turns;
 mod watch;
 mod workloads;
@@ -41,6 +42,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 4);
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    /// False where the kubeconfig says `disable-compression`.
+    may_compress: bool,
 }
 
 impl Cluster {
@@ -52,8 +55,12 @@ impl Cluster {
         let mut config = read_config(kubeconfig, context).await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(READ_TIMEOUT);
+        let may_compress = !config.disable_compression;
         let client = kube::Client::try_from(config).map_err(ClusterError::connecting)?;
-        Ok(Self { client })
+        Ok(Self {
+            client,
+            may_compress,
+        })
     }
 }
 

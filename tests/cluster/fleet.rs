@@ -6,6 +6,7 @@ use crate::support::{
     api::{self, PODS},
     lab::{self, API, cluster},
     machine::{Machine, gpu_node, node},
+    proxy::Proxy,
     sh, shell,
 };
 
@@ -101,5 +102,30 @@ fn previews_status_match_and_cleanup_see_the_whole_fleet() {
         assert_ne!(sh("kubectl get nodes -l capability -o name"), "");
         sh("agent cleanup --all");
         assert_eq!(sh("kubectl get nodes -l capability -o name"), "");
+    });
+}
+
+#[test]
+fn a_large_list_travels_compressed_unless_the_kubeconfig_says_otherwise() {
+    cluster(&[API], || {
+        // The API server compresses only an answer of more than 128 KiB.
+        for index in 0..4 {
+            let mut large = node(&format!("n{index}"), 1, 1, &[]);
+            large["metadata"]["annotations"] = json!({"filler": "x".repeat(100_000)});
+            api::create_node(&large);
+        }
+        let proxy = Proxy::start();
+        let is_compressed = || {
+            shell(&format!("agent cleanup --all --dry-run {}", proxy.flag))
+                .says("n3: would remove");
+            proxy.take().iter().any(|call| call.is_compressed)
+        };
+
+        assert!(is_compressed());
+        sh(&format!(
+            "kubectl {} config set clusters.proxy.disable-compression true",
+            proxy.flag
+        ));
+        assert!(!is_compressed());
     });
 }

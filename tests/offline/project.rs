@@ -28,16 +28,16 @@ const LAYERS: [&[&str]; 9] = [
     &["cli"],
 ];
 
-const OWN_CRATES: [(&str, &str); 9] = [
-    ("kube", "cluster"),
-    ("k8s_openapi", "cluster"),
-    ("nvml_wrapper", "hardware"),
-    ("sysinfo", "hardware"),
-    ("reqwest", "registry"),
-    ("oci_spec", "registry"),
-    ("tonic", "runtime"),
-    ("flate2", "extract"),
-    ("axum", "telemetry"),
+const OWN_CRATES: [(&str, &[&str]); 9] = [
+    ("kube", &["cluster"]),
+    ("k8s_openapi", &["cluster"]),
+    ("nvml_wrapper", &["hardware"]),
+    ("sysinfo", &["hardware"]),
+    ("reqwest", &["registry"]),
+    ("oci_spec", &["registry"]),
+    ("tonic", &["runtime"]),
+    ("flate2", &["cluster", "extract"]),
+    ("axum", &["telemetry"]),
 ];
 
 fn source(path: &Path) -> String {
@@ -73,9 +73,9 @@ fn imports_point_down() {
                 );
             }
         }
-        for (name, owner) in OWN_CRATES {
+        for (name, owners) in OWN_CRATES {
             assert!(
-                owner == module || !text.contains(&format!("{name}::")),
+                owners.contains(&module) || !text.contains(&format!("{name}::")),
                 "{module} uses {name}"
             );
         }
@@ -84,6 +84,20 @@ fn imports_point_down() {
             .find(|name| text.contains(name));
         assert!(level > 3 || impure.is_none(), "{module} uses {impure:?}");
     }
+}
+
+/// flate2 prefers any other backend to sirocco, so one dependency's features could slow every pull.
+#[test]
+fn no_dependency_gives_flate2_another_backend() {
+    let lock = fs::read_to_string(repo("Cargo.lock")).unwrap();
+    let mut packages = lock.split("[[package]]");
+    let flate2 = packages
+        .find(|it| it.contains("name = \"flate2\""))
+        .unwrap();
+    let (_, dependencies) = flate2.split_once("dependencies").unwrap();
+
+    let names = Vec::from_iter(dependencies.split('"').skip(1).step_by(2));
+    assert_eq!(names, ["crc32fast", "sirocco"]);
 }
 
 /// The names in the first column of a page's tables, below `heading`.

@@ -25,6 +25,7 @@ pub struct Call {
     pub path: String,
     pub token: String,
     pub status: u16,
+    pub is_compressed: bool,
     /// The Node, after a write that went through.
     pub written: Value,
 }
@@ -128,6 +129,7 @@ async fn forward(state: Arc<State>, request: Request) -> Response {
         path: parts.uri.to_string(),
         token,
         status: 0,
+        is_compressed: false,
         written: Value::Null,
     };
     let body = axum::body::to_bytes(body, usize::MAX)
@@ -146,9 +148,13 @@ async fn forward(state: Arc<State>, request: Request) -> Response {
         )])));
     };
     call.status = upstream.status().as_u16();
-    let response = Response::builder()
+    let mut response = Response::builder()
         .status(call.status)
         .header("content-type", "application/json");
+    if let Some(encoding) = upstream.headers().get("content-encoding") {
+        call.is_compressed = true;
+        response = response.header("content-encoding", encoding);
+    }
     if !call.path.contains("watch=true") {
         let bytes = upstream.bytes().await.unwrap_or_default();
         if call.is_node_write() && call.status == 200 {

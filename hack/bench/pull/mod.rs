@@ -1,5 +1,6 @@
 //! Cold pulls, beside containerd in the same run.
 
+mod archive;
 pub mod contender;
 pub mod disk;
 pub mod headline;
@@ -175,7 +176,7 @@ fn threads() {
     }
 }
 
-const CASES: [&str; 14] = [
+const CASES: [&str; 15] = [
     "several",
     "stock",
     "dominant",
@@ -187,6 +188,7 @@ const CASES: [&str; 14] = [
     "slow-disk",
     "unbounded-queue",
     "neighbour",
+    "archive",
     "threads",
     "small",
     "confined",
@@ -228,6 +230,7 @@ pub fn run(cases: &[String]) {
                 let _disk = SlowDisk::mount(Queue::Bounded);
                 compare_beside(case, &name("dominant"), &[Tuned], Neighbour::start);
             }
+            "archive" => archive::run(&name("dominant")),
             "threads" => threads(),
             "small" => small(),
             "confined" => confined(),
