@@ -3,10 +3,14 @@
 //! A large cluster's pods are hundreds of megabytes of JSON, so a page travels compressed, and the
 //! next one is asked for while this one is read.
 
-use std::{fmt, io::Read, marker::PhantomData};
+use std::{
+    fmt,
+    io::{self, Read},
+    marker::PhantomData,
+};
 
 use bytes::Bytes;
-use flate2::bufread::GzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use http::{
     HeaderValue, StatusCode,
     header::{ACCEPT_ENCODING, CONTENT_ENCODING},
@@ -36,32 +40,39 @@ impl Cluster {
         }
         let (head, body) = self.client.send(call.map(Into::into)).await?.into_parts();
 
-        let mut body = body.collect_bytes().await?;
+        let body = body.collect_bytes().await?;
         let encoding = head.headers.get(CONTENT_ENCODING);
-        if encoding.is_some_and(|it| it == "gzip") {
-            let mut inflated = Vec::new();
-            let read = GzDecoder::new(&body[..]).read_to_end(&mut inflated);
-            read.map_err(|error| kube::Error::Service(error.into()))?;
-            body = inflated.into();
-        }
+        let content = match encoding {
+            Some(encoding) if encoding == "gzip" => inflated(&body),
+            _ => Ok(body),
+        };
         if !head.status.is_success() {
-            return Err(refusal(head.status, &body));
+            return Err(refusal(head.status, &content.unwrap_or_default()));
         }
-        Ok(body)
+        content.map_err(|error| kube::Error::Service(error.into()))
     }
 }
 
-/// The API server answers with a Status, and a proxy in front of it with any text.
+fn inflated(body: &[u8]) -> io::Result<Bytes> {
+    let mut content = Vec::new();
+    MultiGzDecoder::new(body).read_to_end(&mut content)?;
+    Ok(content.into())
+}
+
+/// The API server answers with a Status, and a proxy in front of it with any text or none.
 fn refusal(code: StatusCode, body: &[u8]) -> kube::Error {
-    let status = serde_json::from_slice(body).unwrap_or_else(|_| {
-        let text = String::from_utf8_lossy(body);
-        Status::failure(text.trim(), "")
-    });
+    let status = match serde_json::from_slice::<Status>(body) {
+        Ok(status) if !status.message.is_empty() => status,
+        _ => match String::from_utf8_lossy(body).trim() {
+            "" => Status::failure(&code.to_string(), ""),
+            words => Status::failure(words, ""),
+        },
+    };
     kube::Error::Api(status.with_code(code.as_u16()).boxed())
 }
 
 /// Returns the page's items. If there is another page, `continue_with` gets its token as soon as
-/// that has been read, which in the API server's order of fields is before any item.
+/// that has been read, which for Kubernetes' own kinds is before any item.
 pub(super) fn read<K: DeserializeOwned>(
     json: &[u8],
     continue_with: impl FnMut(String),
@@ -157,11 +168,17 @@ mod tests {
     fn a_refusal_keeps_its_code_and_its_words_whoever_sent_it() {
         let of_server =
             r#"{"kind": "Status", "status": "Failure", "message": "no entry", "code": 403}"#;
-        for body in [of_server, "no entry\n"] {
+        let of_proxy = r#"{"error": "denied"}"#;
+        for (body, expected) in [
+            (of_server, "no entry"),
+            ("no entry\n", "no entry"),
+            (of_proxy, of_proxy),
+            ("", "403 Forbidden"),
+        ] {
             let kube::Error::Api(status) = refusal(StatusCode::FORBIDDEN, body.as_bytes()) else {
                 panic!("{body} is no refusal");
             };
-            assert_eq!((status.code, &*status.message), (403, "no entry"));
+            assert_eq!((status.code, &*status.message), (403, expected));
         }
     }
 }
