@@ -60,9 +60,15 @@ pub struct AddArgs {
 
 #[derive(Serialize)]
 struct Added<'a> {
-    images: Vec<String>,
+    images: Vec<AddedImage>,
     /// With none, every node is to pull them.
     pool: Option<&'a str>,
+}
+
+/// With `--wait` it has more fields, and this one stays where it is.
+#[derive(Serialize)]
+struct AddedImage {
+    image: String,
 }
 
 impl Added<'_> {
@@ -70,7 +76,7 @@ impl Added<'_> {
         let scope = self
             .pool
             .map_or("every node".into(), |pool| format!("pool {pool}"));
-        for image in &self.images {
+        for AddedImage { image } in &self.images {
             writeln!(out, "{}", plain(format!("{image} is wanted on {scope}")))?;
         }
         Ok(())
@@ -99,8 +105,9 @@ impl AddArgs {
             return rollout.wait(request, &self.waiting).await;
         }
 
+        let names = sources.iter().map(ToString::to_string);
         let added = Added {
-            images: sources.iter().map(ToString::to_string).collect(),
+            images: names.map(|image| AddedImage { image }).collect(),
             pool,
         };
         self.waiting.output.show(&added, |out| added.write(out))?;

@@ -6,7 +6,12 @@ mod rollout;
 
 use serde_json::{Value, json};
 
-use crate::support::{Ran, api, fleet::Member, shell};
+use crate::support::{
+    Ran, api,
+    fleet::Member,
+    lab::{API, cluster},
+    shell,
+};
 
 const FLEET: (&str, &str) = ("PARTS", "api runtime");
 const CONFIG: &str = "pull: {stageFrom: 0, minFree: 64Mi}
@@ -48,7 +53,7 @@ fn turn_holders() -> Vec<String> {
 
 #[test]
 fn add_prints_data_without_waiting_and_refuses_a_timeout_that_would_do_nothing() {
-    crate::support::lab::cluster(&[("PARTS", "api")], || {
+    cluster(&[API], || {
         images("add example.test/app:1 --timeout 1m")
             .exits(2)
             .says("--wait");
@@ -57,7 +62,7 @@ fn add_prints_data_without_waiting_and_refuses_a_timeout_that_would_do_nothing()
 
         assert_eq!(
             added.json(),
-            json!({"images": ["example.test/app:1"], "pool": "a"})
+            json!({"images": [{"image": "example.test/app:1"}], "pool": "a"})
         );
     });
 }
