@@ -279,14 +279,14 @@ fn cleanup_says_what_it_removed_even_if_it_cannot_unpin() {
     cluster(&[API], || {
         register(&[]);
         Machine::h100(1).run("run --once --node-name lab", "");
-        let socket = crate::support::lab::path("absent.sock");
+        let socket = lab::path("absent.sock");
 
-        let ran = shell(&format!(
-            "agent cleanup --node-name lab --runtime-endpoint {socket}"
-        ));
+        let command = format!("agent cleanup --node-name lab --runtime-endpoint {socket} -o json");
+        let report = shell(&command).exits(2).json();
 
-        assert!(ran.out.starts_with("lab: removed "), "{}", ran.out);
-        ran.exits(2).says("absent.sock");
+        assert_ne!(report["nodes"][0]["removed"], json!([]));
+        assert_eq!(report["nodes"][0]["node"], "lab");
+        assert!(report["error"].as_str().unwrap().contains("absent.sock"));
     });
 }
 

@@ -64,8 +64,11 @@ pub struct CleanupArgs {
 struct Report<'a> {
     /// It leaves out the Nodes that could not be cleaned.
     nodes: Vec<NodeRemovals<'a>>,
-    /// How many images were unpinned, if a runtime was asked.
+    /// How many images were unpinned, if a runtime was asked and did so.
     unpinned: Option<usize>,
+    /// Why it did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
     warnings: Vec<String>,
 }
 
@@ -112,7 +115,10 @@ impl CleanupArgs {
             Ok(None)
         };
         // The Nodes have been changed by now, so that is reported even if unpinning failed.
-        report.unpinned = *unpinned.as_ref().unwrap_or(&None);
+        match &unpinned {
+            Ok(count) => report.unpinned = *count,
+            Err(error) => report.error = Some(format!("{error:#}")),
+        }
         self.output
             .show(&report, |out| report.write(out, self.dry_run))?;
         unpinned?;
