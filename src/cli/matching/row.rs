@@ -16,8 +16,11 @@ use crate::{
     },
 };
 
-/// How many workloads are judged together. A fleet's labels do not fit the CPU's cache, and one node's do.
+/// How many workloads are judged together. A fleet's labels do not fit the CPU's cache, and a few nodes' do.
 const BATCH: usize = 16;
+/// How many nodes those are. Their outcomes in one row lie side by side in memory, which makes the
+/// row quick to read and to free.
+const NODES_AT_ONCE: usize = 64;
 
 pub struct Matcher<'a> {
     pub scene: &'a Scene,
@@ -136,10 +139,11 @@ impl<'a> Matcher<'a> {
             )
         };
         let mut rows = Vec::from_iter(pods[first..].iter().take(BATCH).map(start));
-        for node in nodes {
+        for some_nodes in nodes.chunks(NODES_AT_ONCE) {
             for (row, neighbours) in &mut rows {
-                let outcome = self.outcome(row.pod, node, neighbours.as_ref(), &row.not_checked);
-                row.outcomes.push(outcome);
+                let judge =
+                    |node| self.outcome(row.pod, node, neighbours.as_ref(), &row.not_checked);
+                row.outcomes.extend(some_nodes.iter().map(judge));
             }
         }
         let numbered = rows.into_iter().zip(first..);
