@@ -117,7 +117,6 @@ pub fn one() {
     api::await_ready();
     pause(3000);
     println!("| Idle resident memory | {} |", resident());
-    interfaces(&machine);
     api::label("large", Some("yes"));
     api::await_condition("ImagesMissing", "True/");
     api::await_ready();
@@ -134,6 +133,7 @@ pub fn one() {
             resident()
         );
     }
+    interfaces(&machine);
     drop(agent);
 
     let agent = Agent::run(&machine.root, config, &format!("{flags} {}", proxy.flag));

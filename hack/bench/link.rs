@@ -1,4 +1,4 @@
-//! A proxy that stands for a network link to the registry.
+//! A proxy that stands for a network link to a server.
 
 use std::{
     io,
@@ -18,7 +18,6 @@ use tokio::{
 
 use crate::support::RUNTIME;
 
-const REGISTRY: &str = "127.0.0.1:5000";
 const PIECE_SIZE: usize = 256 << 10;
 /// Linux lets a connection have 4 MiB unacknowledged, of which half is on its way there.
 const BYTES_UNDER_WAY: usize = 2 << 20;
@@ -47,8 +46,8 @@ fn new_wire() -> Wire {
 }
 
 impl Link {
-    /// Returns the host and port at which the registry is behind this link.
-    pub fn start(self) -> String {
+    /// Returns the host and port at which `server` is behind this link.
+    pub fn start(self, server: &'static str) -> String {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = listener.local_addr().unwrap().to_string();
         RUNTIME.spawn(async move {
@@ -59,24 +58,24 @@ impl Link {
                 } else {
                     new_wire()
                 };
-                tokio::spawn(self.relay(client, wire));
+                tokio::spawn(self.relay(client, server, wire));
             }
         });
         address
     }
 
-    async fn relay(self, client: TcpStream, wire: Wire) -> io::Result<()> {
+    async fn relay(self, client: TcpStream, server: &str, wire: Wire) -> io::Result<()> {
         // The handshake takes a round trip.
         sleep(self.round_trip).await;
-        let registry = TcpStream::connect(REGISTRY).await?;
+        let server = TcpStream::connect(server).await?;
         client.set_nodelay(true)?;
-        registry.set_nodelay(true)?;
+        server.set_nodelay(true)?;
 
         let (from_client, to_client) = client.into_split();
-        let (from_registry, to_registry) = registry.into_split();
+        let (from_server, to_server) = server.into_split();
         tokio::select! {
-            outcome = self.carry(from_client, to_registry, new_wire()) => outcome,
-            outcome = self.carry(from_registry, to_client, wire) => outcome,
+            outcome = self.carry(from_client, to_server, new_wire()) => outcome,
+            outcome = self.carry(from_server, to_client, wire) => outcome,
         }
     }
 

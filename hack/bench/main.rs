@@ -3,6 +3,7 @@
 mod commands;
 mod daemon;
 mod hot_code;
+mod link;
 mod pending;
 mod pull;
 mod rollout;

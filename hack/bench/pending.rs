@@ -2,23 +2,30 @@
 //!
 //! A command's own processor time leaves the API server's out.
 
-use std::thread;
+use std::{thread, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
+    link::Link,
     measured, median, seconds,
     support::{
         api::{self, PODS},
         lab,
         machine::gpu_node,
-        setting,
+        setting, sh,
     },
 };
 
 const WRITERS: usize = 8;
 const PODS_A_NODE: usize = 10;
 const WORKLOADS: usize = 2000;
+/// From an operator's laptop to a cloud's API server.
+const OFFICE: Link = Link {
+    bytes_per_second: 100e6 / 8.0,
+    is_shared: true,
+    round_trip: Duration::from_millis(30),
+};
 
 fn pod(index: usize, node: &str, gpus: usize) -> Value {
     let workload = index % WORKLOADS;
@@ -74,6 +81,17 @@ pub fn run() {
         time(command, 3);
     }
     time("images remove example.test/team/app:2", 1);
+
+    let address = OFFICE.start("10.99.0.1:443");
+    for (name, is_plain) in [("distant", false), ("distant-uncompressed", true)] {
+        let config = lab::path(name);
+        sh(&format!(
+            "cp $KUBECONFIG {config}; export KUBECONFIG={config}
+            kubectl config set-cluster lab --server https://{address} --tls-server-name 10.99.0.1
+            kubectl config set clusters.lab.disable-compression {is_plain}"
+        ));
+        time(&format!("match pod/pod-{pending} --kubeconfig {config}"), 1);
+    }
 }
 
 fn time(command: &str, runs: usize) {

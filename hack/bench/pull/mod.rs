@@ -4,17 +4,18 @@ mod archive;
 pub mod contender;
 pub mod disk;
 pub mod headline;
-mod link;
 
 use std::{fs, process::Command, time::Duration};
 
 use contender::{Contender, Sample, pull_arguments};
 use disk::{Neighbour, Queue, SlowDisk};
-use link::Link;
 
 use crate::{
+    link::Link,
     median, seconds,
-    support::{binary, images::pull_through_cri, lab, setting, sh, shell, write},
+    support::{
+        artifact::REGISTRY, binary, images::pull_through_cri, lab, setting, sh, shell, write,
+    },
 };
 
 /// About what one connection to an object store gives.
@@ -90,7 +91,11 @@ fn median_of(samples: &[Sample], figure: fn(&Sample) -> f64) -> f64 {
 }
 
 fn compare_over(link: Link, case: &str, peers: &[Contender]) {
-    compare(case, &format!("{}/bench:several", link.start()), peers);
+    compare(
+        case,
+        &format!("{}/bench:several", link.start(REGISTRY)),
+        peers,
+    );
     if link.is_shared {
         let manifest = format!(
             "skopeo inspect --raw --tls-verify=false docker://{}",

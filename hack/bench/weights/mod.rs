@@ -161,14 +161,14 @@ fn hub(case: &str) {
 }
 
 fn hub_over_gigabit(case: &str) {
-    let model = ModelOnHub::behind(&GIGABIT.start());
+    let model = ModelOnHub::behind(&GIGABIT.start(REGISTRY));
     let bytes: u64 = model.shards.iter().map(|shard| shard.size).sum();
     let on_the_wire = bytes as f64 / GIGABIT.bytes_per_second;
     model.pull(case).add("the wire alone", on_the_wire);
 }
 
 fn hub_with_capped_connections(case: &str) {
-    let model = ModelOnHub::behind(&OBJECT_STORE.start());
+    let model = ModelOnHub::behind(&OBJECT_STORE.start(REGISTRY));
     let comparison = model.pull(case);
     let download = format!(
         "HF_ENDPOINT={} HF_HOME={DATA}/hf $HF download --quiet {REPOSITORY}",
