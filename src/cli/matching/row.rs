@@ -20,7 +20,7 @@ use crate::{
 const BATCH: usize = 16;
 /// How many nodes those are. Their outcomes in one row lie side by side in memory, which makes the
 /// row quick to read and to free.
-const NODES_AT_ONCE: usize = 64;
+const NODES_AT_ONCE: usize = 128;
 
 pub struct Matcher<'a> {
     pub scene: &'a Scene,

@@ -59,20 +59,11 @@ pub struct Explainer<'a> {
 impl<'a> Explainer<'a> {
     /// `settings` are those of every pool that a node may be in.
     pub fn new(nodes: &'a [Node], settings: &[Settings]) -> Self {
-        let mut explainer = Self {
-            keys: BTreeSet::new(),
-            resources: BTreeSet::new(),
+        Self {
+            keys: distinct(nodes.iter().flat_map(|node| node.labels.keys())),
+            resources: distinct(nodes.iter().flat_map(|node| node.allocatable.keys())),
             warnings: WarningTaints::new(nodes, settings),
-        };
-        for node in nodes {
-            explainer
-                .keys
-                .extend(node.labels.keys().map(String::as_str));
-            explainer
-                .resources
-                .extend(node.allocatable.keys().map(String::as_str));
         }
-        explainer
     }
 
     /// Whether the taint keeps pods off for good, and so dedicates its node to those that tolerate it.
@@ -138,6 +129,12 @@ impl<'a> Explainer<'a> {
             text::join(fixes, ", and "),
         )
     }
+}
+
+/// A fleet repeats a few words thousands of times, so only those few are sorted.
+fn distinct<'a>(words: impl Iterator<Item = &'a String>) -> BTreeSet<&'a str> {
+    let unsorted = foldhash::HashSet::from_iter(words.map(String::as_str));
+    BTreeSet::from_iter(unsorted)
 }
 
 /// A known word that an unknown one is probably a slip for.
