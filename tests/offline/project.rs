@@ -89,15 +89,12 @@ fn imports_point_down() {
 /// flate2 prefers any other backend to sirocco, so one dependency's features could slow every pull.
 #[test]
 fn no_dependency_gives_flate2_another_backend() {
-    let lock = fs::read_to_string(repo("Cargo.lock")).unwrap();
-    let mut packages = lock.split("[[package]]");
-    let flate2 = packages
-        .find(|it| it.contains("name = \"flate2\""))
-        .unwrap();
-    let (_, dependencies) = flate2.split_once("dependencies").unwrap();
+    let manifest = repo("Cargo.toml");
+    let flags = "--locked --package flate2 --depth 1 --prefix none";
+    let tree = shell(&format!("cargo tree --manifest-path {manifest} {flags}")).exits(0);
 
-    let names = Vec::from_iter(dependencies.split('"').skip(1).step_by(2));
-    assert_eq!(names, ["crc32fast", "sirocco"]);
+    let names = Vec::from_iter(tree.out.lines().filter_map(|it| it.split(' ').next()));
+    assert_eq!(names, ["flate2", "crc32fast", "sirocco"]);
 }
 
 /// The names in the first column of a page's tables, below `heading`.
