@@ -166,10 +166,11 @@ pub fn fleet() {
         .for_each(|index| _ = api::create_node(&gpu_node(&format!("n{index}"), 192, 2000, &[])));
     // All of them share two cores, and this machine's few inotify instances.
     fs::remove_file(machine.path("dev/kmsg")).unwrap();
+    let config = lab::file("fleet.yaml", "health: {requireKernelLog: false}");
     let started = Instant::now();
     let start = |index| {
         Agent::start(&format!(
-            "run --node-name n{index} --host-root {} {}",
+            "run --node-name n{index} --config {config} --host-root {} {}",
             machine.root, proxy.flag
         ))
     };
@@ -206,7 +207,7 @@ pub fn fleet() {
     );
     for (title, command) in [
         ("status", "status"),
-        ("plan --all", "plan --all"),
+        ("plan --all", &format!("plan --all --config {config}")),
         ("cleanup --all --dry-run", "cleanup --all --dry-run"),
     ] {
         println!(
