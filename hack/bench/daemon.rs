@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, time::Instant};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     commands, cpu_seconds, mebibytes, median, seconds,
@@ -187,7 +187,8 @@ pub fn fleet() {
         "| {AGENTS} agents ready after | {:.1} s |",
         started.elapsed().as_secs_f64()
     );
-    pause(5000);
+    // Each agent's first report of its images follows within ten seconds.
+    pause(12_000);
     let (calls, mut writes) = (proxy.take(), BTreeMap::<&str, usize>::new());
     for call in calls.iter().filter(|call| call.is_node_write()) {
         *writes
@@ -216,32 +217,27 @@ pub fn fleet() {
         );
     }
 
+    restart_the_api_server(&proxy);
+}
+
+/// A watch that the new server accepts may still end as too old, so all requests count until they die down.
+fn restart_the_api_server(proxy: &Proxy) {
     proxy.take();
+    let began = Instant::now();
     lab::restart("kube-apiserver");
-    let (mut back, mut calls) = (BTreeMap::new(), Vec::new());
-    eventually("all are watching again", || {
-        calls.extend(proxy.take());
-        for call in calls
-            .iter()
-            .filter(|call| call.status == 200 && call.path.contains("watch=true"))
-        {
-            back.entry(
-                call.path
-                    .split("fieldSelector=")
-                    .nth(1)
-                    .unwrap()
-                    .split('&')
-                    .next()
-                    .unwrap()
-                    .to_owned(),
-            )
-            .or_insert(call.at);
-        }
-        back.len() == AGENTS
-    });
-    let (first, mut by_second) = (*back.values().min().unwrap(), BTreeMap::<u64, usize>::new());
-    back.values()
-        .for_each(|at| *by_second.entry((*at - first).as_secs()).or_default() += 1);
-    let report = json!({"over seconds": by_second.keys().max().unwrap() + 1, "most in one second": by_second.values().max(), "writes": count(&calls, Call::is_node_write)});
-    println!("| Back after an API server restart | {report} |");
+    pause(25_000);
+
+    let calls = proxy.take();
+    let mut by_second = BTreeMap::<u64, usize>::new();
+    for call in &calls {
+        let second = call.at.saturating_duration_since(began).as_secs();
+        *by_second.entry(second).or_default() += 1;
+    }
+    println!("| After an API server restart, requests by second | {by_second:?} |");
+    println!(
+        "| Of those | {} lists, {} writes |",
+        count(&calls, |call| call.method == "GET"
+            && !call.path.contains("watch=true")),
+        count(&calls, Call::is_node_write)
+    );
 }
